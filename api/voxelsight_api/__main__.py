@@ -1,0 +1,90 @@
+"""`voxelsight serve`: the API, its sweeper and its workers."""
+
+import argparse
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+
+import uvicorn
+from filelock import Timeout
+
+from voxelsight.home import running_service, service_lock
+from voxelsight.schemas.errors import VoxelsightError
+from voxelsight_api.app import make_app
+from voxelsight_api.crew import Crew
+from voxelsight_api.gate import Traffic
+from voxelsight_store import hosts, logs, sweeper, tokens, workers
+from voxelsight_store.settings import Settings
+from voxelsight_store.store import Store
+
+
+def exit_when_idle(server: uvicorn.Server, store: Store, traffic: Traffic) -> None:
+    while traffic.quiet_for() < store.settings.idle_seconds:
+        time.sleep(1)
+        if workers.has_work(store, ["short", "long"]):
+            traffic.last = time.monotonic()
+    server.should_exit = True
+
+
+def serve(arguments: argparse.Namespace, settings: Settings) -> None:
+    try:
+        listener = socket.create_server((arguments.host, arguments.port), backlog=2048)
+    except OSError as error:
+        raise VoxelsightError(
+            f"Cannot listen on {arguments.host}:{arguments.port} ({error.strerror}). Choose another with --port."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    gpus = list(workers.gpus())
+    settings.preset = settings.preset or ("standard" if gpus else "quick")
+    store = Store(settings)
+    tokens.owner_token(store)
+    app = make_app(store)
+    server = uvicorn.Server(
+        uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)
+    )
+    url = f"http://{'127.0.0.1' if arguments.host == '0.0.0.0' else arguments.host}:{listener.getsockname()[1]}"
+    crew, address = Crew(arguments.workers, gpus), settings.home / "service.json"
+    # uvicorn raises the signal again once it has stopped, which must not skip the cleaning up.
+    for name in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(name, lambda *_: setattr(server, "should_exit", True))
+    try:
+        address.with_suffix(".new").write_text(json.dumps({"url": url, "pid": str(os.getpid())}))
+        address.with_suffix(".new").replace(address)
+        print(f"Voxelsight is at {url}. Its token is in {settings.home / 'token'}.", flush=True)
+        sweeper.start(store, storage=True)
+        if arguments.exit_when_idle:
+            threading.Thread(
+                target=exit_when_idle, args=(server, store, app.state.traffic), daemon=True
+            ).start()
+        server.run([listener])
+    finally:
+        address.unlink(missing_ok=True)
+        crew.stop()
+        hosts.release(settings.home)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--exit-when-idle", action="store_true")
+    logs.configure()
+    settings = Settings()
+    try:
+        with service_lock(settings.home).acquire(timeout=1):
+            (settings.home / "service.json").unlink(missing_ok=True)
+            serve(parser.parse_args(), settings)
+    except Timeout:
+        where = (running_service(settings.home) or {}).get("url", "another port")
+        sys.exit(f"This home is being served at {where} already. `voxelsight stop` ends that.")
+    except VoxelsightError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

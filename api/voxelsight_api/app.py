@@ -1,0 +1,35 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from voxelsight_api import problems
+from voxelsight_api.gate import Gate, Traffic
+from voxelsight_api.routes import files, jobs, resources, service, tokens, uploads
+from voxelsight_store.store import Store
+
+
+def make_app(store: Store) -> FastAPI:
+    app = FastAPI(
+        title="Voxelsight",
+        version=version("voxelsight"),
+        description="Reconstructs the images a person saw from their fMRI.",
+        docs_url=None,  # both viewers load scripts from other hosts
+        redoc_url=None,
+        responses=problems.DOCUMENTED,
+    )
+    app.state.store, app.state.traffic = store, Traffic()
+    problems.install(app)
+    hosts = [host.strip().lower() for host in store.settings.allowed_hosts.split(",")]
+    app.add_middleware(Gate, hosts=hosts, traffic=app.state.traffic)
+    for router in (
+        files.router,
+        uploads.router,
+        jobs.router,
+        *resources.routers,
+        tokens.router,
+        service.router,
+    ):
+        app.include_router(router)
+    return app

@@ -1,0 +1,46 @@
+"""The service's own state."""
+
+from typing import get_args
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+
+from voxelsight.schemas.resources import State, Worker
+from voxelsight_api.access import Caller, Operator, Stored
+from voxelsight_store import health, views
+
+router = APIRouter(tags=["service"])
+
+
+@router.get("/healthz")
+async def is_alive() -> dict[str, str]:
+    """Needs no token."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz", responses={503: {"description": "A part does not answer."}})
+def is_ready(store: Stored, _: Caller, response: Response) -> dict[str, str]:
+    parts = health.check(store)
+    response.status_code = 200 if set(parts.values()) == {"ok"} else 503
+    return parts
+
+
+@router.get("/v1/workers")
+def list_workers(store: Stored, caller: Caller) -> list[Worker]:
+    return views.list_workers(store, caller.project)
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(request: Request, store: Stored, operator: Operator) -> Response:
+    """For Prometheus. The counts span all projects."""
+    registry, counts = CollectorRegistry(), health.job_counts(store)
+    jobs = Gauge("voxelsight_jobs", "Jobs in each state.", ["state"], registry=registry)
+    for state in get_args(State):
+        jobs.labels(state).set(counts.get(state, 0))
+    Gauge("voxelsight_workers", "Live workers.", registry=registry).set(
+        len(views.list_workers(store, operator.project))
+    )
+    return Response(
+        generate_latest(registry) + generate_latest(request.app.state.traffic.registry),
+        media_type=CONTENT_TYPE_LATEST,
+    )

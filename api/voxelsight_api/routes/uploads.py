@@ -1,0 +1,147 @@
+"""Resumable uploads by tus 1.0, with its creation, checksum, expiration and termination parts."""
+
+import asyncio
+import base64
+import hashlib
+import os
+import time
+from email.utils import formatdate
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
+from pydantic import TypeAdapter
+
+from voxelsight.schemas.options import Name
+from voxelsight_api import transfer
+from voxelsight_api.access import Caller, Ref, Stored
+from voxelsight_store import files
+from voxelsight_store.errors import Refusal
+from voxelsight_store.store import Store
+from voxelsight_store.tables import Upload
+
+ALGORITHMS = ("sha1", "sha256")
+router = APIRouter(prefix="/v1/uploads", tags=["uploads"])
+receiving: set[str] = set()
+
+
+async def _version(
+    _: Caller, tus_resumable: Annotated[str | None, Header(examples=["1.0.0"])] = None
+) -> None:
+    if tus_resumable != "1.0.0":
+        raise HTTPException(412, "Send `Tus-Resumable: 1.0.0`.", {"Tus-Version": "1.0.0"})
+
+
+TUS = [Depends(_version)]
+Count = Annotated[int, Header(ge=0, lt=2**62)]
+
+
+def _expiry(store: Store) -> dict[str, str]:
+    return {"Upload-Expires": formatdate(time.time() + store.settings.expire_seconds, usegmt=True)}
+
+
+def _finish(store: Store, upload: Upload) -> None:
+    with store.staging(upload.project, upload.id).open("rb") as file:
+        files.finish_upload(store, upload, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+@router.options("", status_code=204)
+def describe_uploads(store: Stored, _: Caller, response: Response) -> None:
+    response.headers.update(
+        {
+            "Tus-Version": "1.0.0",
+            "Tus-Extension": "creation,checksum,expiration,termination",
+            "Tus-Checksum-Algorithm": ",".join(ALGORITHMS),
+            "Tus-Max-Size": str(store.settings.max_file_bytes),
+        }
+    )
+
+
+@router.post("", status_code=201, dependencies=TUS, response_class=Response)
+def create_upload(
+    store: Stored,
+    caller: Caller,
+    upload_length: Count,
+    upload_metadata: Annotated[str, Header()] = "",
+) -> Response:
+    """The metadata may give `filename`, and `sha256` in hex. The upload's id will be the file's."""
+    try:
+        pairs = [pair.strip().partition(" ") for pair in upload_metadata.split(",")]
+        metadata = {key: base64.b64decode(value, validate=True).decode() for key, _, value in pairs}
+        name, sha256 = TypeAdapter(tuple[Name, Name | None]).validate_python(
+            (metadata.get("filename", "upload"), metadata.get("sha256"))
+        )
+    except ValueError as error:
+        raise Refusal(
+            400, "Upload-Metadata must hold keys with printable, base64-coded values."
+        ) from error
+    upload = files.start_upload(
+        store, caller.project, name, upload_length, sha256 and sha256.lower()
+    )
+    if not upload_length:
+        _finish(store, upload)
+    return Response(
+        status_code=201, headers={"Location": f"/v1/uploads/{upload.id}"} | _expiry(store)
+    )
+
+
+@router.head("/{ref}", dependencies=TUS, response_class=Response)
+def get_offset(store: Stored, caller: Caller, ref: Ref) -> Response:
+    if ref in receiving:  # its last bytes may yet fail their checksum
+        files.get_upload(store, caller.project, ref)
+        raise Refusal(423, "The upload is still receiving an earlier request. Ask again shortly.")
+    upload, offset = files.get_upload(store, caller.project, ref)
+    if isinstance(upload, Upload) and offset == upload.size:  # the server died while finishing it
+        _finish(store, upload)
+    return Response(headers={"Upload-Offset": str(offset), "Upload-Length": str(upload.size)})
+
+
+@router.patch("/{ref}", status_code=204, dependencies=TUS)
+async def append_to_upload(
+    request: Request,
+    response: Response,
+    store: Stored,
+    caller: Caller,
+    ref: Ref,
+    upload_offset: Count,
+    upload_checksum: Annotated[str, Header()] = "",
+) -> None:
+    upload, offset = await asyncio.to_thread(files.get_upload, store, caller.project, ref)
+    algorithm, _, expected = upload_checksum.partition(" ")
+    if request.headers.get("content-type") != "application/offset+octet-stream":
+        raise Refusal(415, "Send `Content-Type: application/offset+octet-stream`.")
+    if algorithm not in ("", *ALGORITHMS):
+        raise Refusal(400, f"Checksums may be {' or '.join(ALGORITHMS)}.")
+    if ref in receiving:
+        raise Refusal(423, "The upload is still receiving an earlier request.")
+    staged = store.staging(upload.project, upload.id)
+    if not isinstance(upload, Upload) or upload_offset != staged.stat().st_size:
+        raise Refusal(
+            409, f"The upload is at byte {offset:,} of {upload.size:,}, not at {upload_offset:,}."
+        )
+    files.admit(store, upload.size - offset)
+    digest, verified = hashlib.new(algorithm or "sha1"), not algorithm
+    receiving.add(ref)
+    try:
+        await transfer.append(request, staged, upload.size, [digest] if algorithm else [])
+        verified = verified or base64.b64encode(digest.digest()).decode() == expected
+        if not verified:
+            raise Refusal(
+                460, "These bytes do not match their checksum, and were dropped. Send them again."
+            )
+        offset = staged.stat().st_size
+        await asyncio.to_thread(
+            _finish if offset == upload.size else files.touch_upload, store, upload
+        )
+    finally:
+        receiving.discard(ref)
+        if not verified:
+            os.truncate(staged, upload_offset)
+    response.headers.update({"Upload-Offset": str(offset)} | _expiry(store))
+
+
+@router.delete("/{ref}", status_code=204, dependencies=TUS)
+def abandon_upload(store: Stored, caller: Caller, ref: Ref) -> None:
+    upload, _ = files.get_upload(store, caller.project, ref)
+    if not isinstance(upload, Upload):
+        raise Refusal(409, "The upload has finished. Delete its file instead.")
+    files.drop_upload(store, upload)

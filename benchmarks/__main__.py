@@ -1,0 +1,40 @@
+"""`python -m benchmarks [NAME]...` runs baselines and our code side by side, and prints ratios."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from voxelsight.catalogue import resolve
+from voxelsight.home import weights_file
+
+BENCHMARKS = {
+    "biggan": "biggan:candidates",
+    "search": "biggan:search",
+    "training": "training:training",
+    "ridge": "numerics:ridge",
+    "ssim": "numerics:ssim",
+    "ranking": "numerics:ranking",
+    "imports": "imports:imports",
+    "latency": "service:latency",
+    "overhead": "service:overhead",
+    "transfer": "service:transfer",
+    "polling": "service:polling",
+    "upload": "endurance:upload",
+    "faults": "endurance:faults",
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+        sys.exit(f"There is no benchmark {unknown.pop()}. Choose from {', '.join(BENCHMARKS)}.")
+    with tempfile.TemporaryDirectory() as temporary:
+        # Seeded weights must never land among the real ones.
+        (own := Path(temporary, "weights")).mkdir()
+        for file in weights_file("").parent.glob("*.safetensors"):
+            (own / file.name).symlink_to(file)
+        os.environ["VOXELSIGHT_WEIGHTS"] = str(own)
+        for name in sys.argv[1:] or BENCHMARKS:
+            (folder := Path(temporary, name)).mkdir()
+            resolve(f"benchmarks.{BENCHMARKS[name]}")(folder)
+            shutil.rmtree(folder)

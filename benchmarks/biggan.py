@@ -1,0 +1,99 @@
+"""BigGAN candidates beside the package, and a whole search beside the paper's loop."""
+
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks.direct import Direct
+from benchmarks.seeded import add_seeded
+from benchmarks.timing import seconds, show
+from voxelsight.schemas.groups import GROUPS
+from voxelsight_data.dataset import Dataset
+from voxelsight_models import weights
+from voxelsight_models.bvrm.bank import build_bank, rank, read_bank
+from voxelsight_models.compute import Compute, best_compute
+from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.priors.biggan import BigGanPrior, package_pass, relative_error
+from voxelsight_models.subject import Scaling
+from voxelsight.schemas.work import Monitor
+
+
+@torch.no_grad()
+def candidates(folder: Path) -> None:
+    add_seeded("biggan")
+    compute = best_compute()
+    package, prior = weights.load("biggan").to(compute.device), BigGanPrior(compute)
+    codes = prior.sample(range(256 if compute.cuda else 16), torch.Generator().manual_seed(1)).to(
+        compute.device
+    )
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        error = relative_error(prior.render(codes), package_pass(package, codes))
+    ours = len(codes) / seconds(lambda: prior.render(codes), 20 if compute.cuda else 3)
+    note = f"Relative error {error:.1e} in {prior.network.dtype}."
+    show(
+        "BigGAN, against the package",
+        "images/s",
+        len(codes) / seconds(lambda: package_pass(package, codes)),
+        ours,
+        note,
+    )
+    if compute.cuda:
+        compiled = torch.compile(package)
+        with compute.autocast():
+            best = len(codes) / seconds(lambda: package_pass(compiled, codes), 10, warm=3)
+        show("BigGAN, against the package compiled in bf16", "images/s", best, ours)
+
+
+@torch.no_grad()
+def search(folder: Path) -> None:
+    """A subject of vim-1's size. On a CPU, the search is cut to 64 candidates for each category."""
+    add_seeded("biggan")
+    compute, direct = best_compute(), Direct(folder)
+    count = 102_400 if compute.cuda else 64
+    subject = direct.step(
+        "simulate",
+        {
+            "train_stimuli": 1750,
+            "test_stimuli": 120,
+            "test_repeats": 13,
+            "voxels": 8428,
+            "signal": 0.3,
+        },
+    )
+    model = direct.step("fit-encoder", {"grey": True, "aperture": True}, dataset=[subject])
+    dataset, encoder = Dataset.open(subject.path), load_encoder(model.path, compute)
+    responses = Scaling.load(model.path).apply(dataset, range(1750, 1870))
+    measured, precision = encoder.evaluator.measure(responses, torch.ones(120))
+
+    package, plain = (
+        weights.load("biggan").to(compute.device),
+        load_encoder(model.path, Compute(compute.device, fast=False)),
+    )
+    prior, batch = BigGanPrior(compute), 256 if compute.cuda else 16
+
+    def one_batch_of_the_loop() -> None:
+        codes = prior.sample(range(batch), torch.Generator()).to(compute.device)
+        predicted = plain(plain.appearance((package_pass(package, codes) + 1) / 2))
+        (predicted - measured[0]).square().mean(1).topk(10, largest=False).indices.tolist()
+
+    loop = seconds(one_batch_of_the_loop, 5) * 120 * count / batch
+    build_bank(prior, encoder, batch, folder, compute, Monitor(), 0)  # compiles the kernels
+    for label, groups in (
+        ("without categories", [None]),
+        ("with ten categories", list(GROUPS.values())),
+    ):
+        start = time.perf_counter()
+        for i, classes in enumerate(groups):
+            (bank := folder / f"bank-{len(groups)}-{i}").mkdir()
+            build_bank(BigGanPrior(compute, classes), encoder, count, bank, compute, Monitor(), i)
+            mine = slice(i, None, len(groups))
+            _, codes = rank(measured[mine], precision[mine], read_bank(bank, compute.device), 10)
+            prior.render(codes.flatten(0, 1)[: None if compute.cuda else 1]).cpu()
+        show(
+            f"Searching {count:,} candidates for 120 trials, {label}",
+            "s",
+            loop,
+            time.perf_counter() - start,
+            "The loop is scaled from five batches.",
+        )

@@ -1,0 +1,101 @@
+"""Both HS-GAN stages beside the same networks in eager fp32."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.seeded import add_seeded
+from benchmarks.timing import seconds, show
+from voxelsight.presets import settle
+from voxelsight_data.drawing import draw_stimuli
+from voxelsight_models.backbones import semantic_network
+from voxelsight_models.compute import Compute, best_compute
+from voxelsight_models.hsgan.losses import ImageLoss
+from voxelsight_models.hsgan.networks import Autoencoder, Decoder
+from voxelsight_models.hsgan.stages import decoder_training, encode, generator_training
+from voxelsight_models.training import Stepper, Training
+
+VOXELS = 4500
+
+
+def _rate(training: Training, compute: Compute, compiled: bool) -> float:
+    """Trains for all of its steps, and gives the images a second after the first ten."""
+    stepper, timed = Stepper(training, compute, 0, compiled), range(10, training.steps)
+    seconds(lambda: [stepper(step) for step in range(10)], 1, warm=0)
+    rate = (
+        training.batch * len(timed) / seconds(lambda: [stepper(step) for step in timed], 1, warm=0)
+    )
+    training.model.eval().requires_grad_(False)
+    return rate
+
+
+def _measure(
+    compute: Compute, compiled: bool, options: dict[str, Any], images: torch.Tensor
+) -> list[tuple[float, float]]:
+    """Each stage's rate, and its loss on held-out images afterwards."""
+    held, train = images[:64], images[64:]
+    torch.manual_seed(0)
+    model = compute.place(Autoencoder(options["generator"]))
+    first = generator_training(model, train, compute)
+    if not compute.fast:  # the baseline caches nothing
+        semantic, losses = semantic_network(model.options.semantic, compute).semantic, first.losses
+        first = replace(
+            first, losses=lambda batch, _: losses(batch, semantic(compute.pictures(batch)))
+        )
+    rate = _rate(first, compute, compiled)
+    with compute.autocast():
+        terms = ImageLoss(model, compute)(
+            model.generator(encode(model, held, compute)), compute.pictures(held), []
+        )
+    results = [(rate, float(terms["pixel"] + terms["perceptual"]))]
+
+    coarse = compute.map(lambda pictures: pictures.flatten(1), images[:1264], 16).cpu()
+    responses = (
+        (coarse - coarse.mean(0))
+        @ torch.randn(768, VOXELS, generator=torch.Generator().manual_seed(0))
+        / 8
+    )
+    decoder = compute.place(Decoder(VOXELS, torch.arange(1500), model.encoder, options["decoder"]))
+    second = decoder_training(
+        decoder,
+        model,
+        (responses[64:], images[64:1264]),
+        (responses[:64], held),
+        options["decoder"],
+        compute,
+    )
+    rate = _rate(second, compute, compiled)
+    assert second.validate
+    with compute.autocast():
+        return [*results, (rate, float(second.validate()))]
+
+
+def training(folder: Path) -> None:
+    """The `paper` preset on a GPU, and `quick` on a CPU."""
+    compute = best_compute()
+    options = (
+        settle("paper", {"generator.steps": 400, "decoder.steps": 300})
+        if compute.cuda
+        else settle("quick", {"steps": 60})
+    )
+    for name in options["generator"].weights() & {"vgg19", "alexnet"}:
+        add_seeded(name)
+    images = torch.from_numpy(
+        draw_stimuli(2112, options["generator"].size, np.random.default_rng(0))[0]
+    )
+    baseline = _measure(Compute(compute.device, fast=False), False, options, images)
+    for compiled in (False, True)[: 1 + compute.cuda]:
+        for stage, (theirs, ours) in enumerate(
+            zip(baseline, _measure(compute, compiled, options, images), strict=True), 1
+        ):
+            note = f"Held-out loss {theirs[1]:.4f} and {ours[1]:.4f}."
+            show(
+                f"HS-GAN stage {stage}{', compiled' * compiled}",
+                "images/s",
+                theirs[0],
+                ours[0],
+                note,
+            )

@@ -1,0 +1,205 @@
+"""Every step that a job can run. Nothing here imports the code that it names."""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from voxelsight.schemas import options as o
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.resources import Makes
+
+Queue = Literal["short", "long"]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One named input of a step."""
+
+    accepts: tuple[str, ...]  # "file", kinds of resource, or kinds of step
+    required: bool = True
+    many: bool = False
+    kept: bool = False  # whoever uses the step's output needs this input too
+
+
+@dataclass(frozen=True)
+class Step:
+    makes: Makes
+    function: str  # module:function, which takes a Work and returns a Summary
+    options: type[o.Options]
+    inputs: Mapping[str, Slot] = field(default_factory=dict)
+    group: str | None = None  # its options' prefix in presets and experiments
+    queue: Queue = "long"
+    version: int = 1  # raise it when the same request would give another result
+    reconstructor: str | None = None  # module:class that reconstructs with the model it makes
+    method: str | None = None  # what reports call that
+
+
+def _science(name: str) -> str:
+    return f"voxelsight_models.steps.{name}"
+
+
+FILES = Slot(("file",), many=True)
+SOME_FILES = Slot(("file",), required=False, many=True)
+DATASET = Slot(("dataset",))
+IMAGE_SETS = Slot(("image-set",), required=False, many=True)
+GENERATOR = Slot(("train-generator",), kept=True)
+ENCODER = Slot(("fit-encoder",), kept=True)
+RECONSTRUCTORS = ("fit-ridge", "train-decoder", "make-ranker", "make-hybrid")
+
+STEPS = {
+    "import-dataset": Step(
+        "dataset",
+        "voxelsight_data.steps:import_dataset",
+        o.ImportOptions,
+        {
+            "files": FILES,
+            "images": SOME_FILES,
+            "trials": SOME_FILES,
+            "mask": Slot(("file",), required=False),
+            "rois": SOME_FILES,
+        },
+        queue="short",
+    ),
+    "import-images": Step(
+        "image-set",
+        "voxelsight_data.steps:import_images",
+        o.ImageSetOptions,
+        {"files": FILES},
+        queue="short",
+    ),
+    "import-model": Step(
+        "model",
+        "voxelsight_data.steps:import_model",
+        o.Options,
+        {"file": Slot(("file",))},
+        queue="short",
+    ),
+    "draw-images": Step(
+        "image-set", "voxelsight_data.steps:draw_images", o.DrawOptions, queue="short"
+    ),
+    "simulate": Step(
+        "dataset",
+        "voxelsight_data.steps:simulate_subject",
+        o.SimulateOptions,
+        {"images": Slot(("image-set",), required=False)},
+        queue="short",
+    ),
+    "fit-ridge": Step(
+        "model",
+        _science("ridge:fit"),
+        o.RidgeOptions,
+        {"dataset": DATASET},
+        group="ridge",
+        reconstructor=_science("ridge:PixelRidge"),
+        method="ridge",
+    ),
+    "train-generator": Step(
+        "model",
+        _science("generator:train_generator"),
+        o.GeneratorOptions,
+        {"dataset": Slot(("dataset",), required=False), "images": IMAGE_SETS},
+        group="generator",
+    ),
+    "train-decoder": Step(
+        "model",
+        _science("decoder:train_decoder"),
+        o.DecoderOptions,
+        {"dataset": DATASET, "generator": GENERATOR},
+        group="decoder",
+        reconstructor=_science("decoder:HsGan"),
+        method="hsgan",
+    ),
+    "fit-encoder": Step(
+        "model", _science("encoder:fit"), o.EncoderOptions, {"dataset": DATASET}, group="encoder"
+    ),
+    "fit-categories": Step(
+        "model",
+        _science("categories:fit"),
+        o.CategoryOptions,
+        {"dataset": DATASET},
+        group="categories",
+    ),
+    "build-bank": Step(
+        "model",
+        _science("bank:build"),
+        o.BankOptions,
+        {
+            "dataset": DATASET,
+            "encoder": ENCODER,
+            "images": Slot(("image-set",), required=False, many=True, kept=True),
+            "generator": Slot(("train-generator",), required=False, kept=True),
+        },
+        group="bank",
+    ),
+    "make-ranker": Step(
+        "model",
+        _science("ranker:make"),
+        o.RankerOptions,
+        {
+            "banks": Slot(("build-bank",), many=True, kept=True),
+            "categories": Slot(("fit-categories",), required=False, kept=True),
+        },
+        group="ranker",
+        reconstructor=_science("ranker:Ranker"),
+        method="bvrm",
+    ),
+    "make-hybrid": Step(
+        "model",
+        _science("hybrid:make"),
+        o.HybridOptions,
+        {
+            "dataset": DATASET,
+            "decoder": Slot(("train-decoder",), kept=True),
+            "encoder": ENCODER,
+            "images": IMAGE_SETS,
+        },
+        group="hybrid",
+        reconstructor=_science("hybrid:Hybrid"),
+        method="hybrid",
+    ),
+    "reconstruct": Step(
+        "result",
+        _science("reconstruct:reconstruct"),
+        o.ReconstructOptions,
+        {"dataset": DATASET, "model": Slot(RECONSTRUCTORS)},
+        group="reconstruct",
+        queue="short",
+    ),
+    "import-reconstructions": Step(
+        "result",
+        _science("reconstruct:import_reconstructions"),
+        o.OutsideOptions,
+        {"dataset": DATASET, "images": Slot(("image-set",))},
+        queue="short",
+    ),
+    "report": Step(
+        "result",
+        _science("report:report"),
+        o.ReportOptions,
+        {
+            "dataset": DATASET,
+            "reconstructions": Slot(("reconstruct", "import-reconstructions"), many=True),
+            "floor": Slot(("reconstruct",), required=False),
+        },
+        group="report",
+    ),
+    "compare": Step(
+        "result",
+        _science("compare:compare"),
+        o.CompareOptions,
+        {"reports": Slot(("report",), many=True)},
+    ),
+}
+
+
+def step_of(kind: str) -> Step:
+    if kind not in STEPS:
+        raise InputError(f"There is no step called {kind}. Choose from {', '.join(STEPS)}.")
+    return STEPS[kind]
+
+
+def resolve(name: str) -> Any:
+    """The object that `module:attribute` names."""
+    module, attribute = name.split(":")
+    return getattr(importlib.import_module(module), attribute)

@@ -1,0 +1,22 @@
+"""The `voxelsight` command."""
+
+import importlib
+import sys
+
+from voxelsight.cli.parser import make_parser
+from voxelsight.schemas.errors import InputError, VoxelsightError
+
+
+def main() -> None:
+    arguments = make_parser().parse_args()
+    module, function = arguments.handler.split(":")  # imported late, so that --help is quick
+    try:
+        getattr(importlib.import_module(f"voxelsight.cli.{module}"), function)(arguments)
+    except BrokenPipeError:
+        sys.exit(0)
+    except (VoxelsightError, OSError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError | FileNotFoundError | FileExistsError) else 1)
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command picks up where this one stopped.", file=sys.stderr)
+        sys.exit(130)

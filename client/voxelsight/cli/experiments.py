@@ -1,0 +1,201 @@
+"""Commands that take data and give pictures."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from voxelsight.cli import display, values
+from voxelsight.client import Client
+from voxelsight.home import weights_file
+from voxelsight.presets import flatten, settle, validate
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.resources import Job, StudyRequest
+
+DEMO = {"generator.steps": 900}
+
+
+def follow(client: Client, job: Job) -> Job:
+    try:
+        return client.wait(job)
+    except KeyboardInterrupt:
+        print(
+            f"\n{job.id} carries on in the background.\n  follow it: voxelsight jobs wait {job.id}\n"
+            f"  fetch it:  voxelsight jobs download {job.id} --out DIR\n  stop it:   voxelsight jobs cancel {job.id}",
+            file=sys.stderr,
+        )
+        sys.exit(130)
+
+
+def _deliver(client: Client, job: Job, arguments: Namespace) -> None:
+    job = follow(client, job)
+    folder = client.download(job, arguments.out or job.id)
+    lines = [*display.report_lines(job.summary or {}), f"Report: {folder / 'report.html'}"]
+    display.answer(arguments, job.model_dump(mode="json") | {"folder": str(folder)}, lines)
+
+
+def _recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
+    """`base` with the flags over it. Mistakes show now, not after an upload or a day's training."""
+    flags = {"methods": arguments.method, "preset": arguments.preset, "name": arguments.name}
+    options = flatten(base.get("options", {})) | values.overrides(arguments)
+    settle("standard", options)
+    if arguments.out and arguments.out.exists() and not arguments.out.is_dir():
+        raise InputError(f"--out {arguments.out} is a file. Name a folder.")
+    return base | {name: value for name, value in flags.items() if value} | {"options": options}
+
+
+def _launch(client: Client, collection: str, body: dict[str, Any], arguments: Namespace) -> None:
+    if arguments.dry_run:
+        steps = client.request("POST", "/v1/plans", json=body)
+        needed = sorted({name for step in steps for name in step["weights"]})
+        missing = [
+            name for name in needed if client.connection.url or not weights_file(name).exists()
+        ]
+        lines = display.table(
+            [
+                (step["kind"], f"reuses {step['reuses']}" if step["reuses"] else "will run")
+                for step in steps
+            ]
+        )
+        label = "Weights that the workers need" if client.connection.url else "Weights to download"
+        return display.answer(
+            arguments,
+            {"steps": steps, "weights": missing},
+            [*lines, f"{label}: {', '.join(missing) or 'none'}"],
+        )
+    job = Job(**client.request("POST", f"/v1/{collection}", json=body))
+    if arguments.detach:
+        return display.answer(arguments, job.model_dump(mode="json"), [job.id])
+    return _deliver(client, job, arguments)
+
+
+def demo(arguments: Namespace) -> None:
+    client, recipe = (
+        Client(),
+        _recipe(arguments, {"preset": "quick", "options": DEMO, "name": "demo"}),
+    )
+    dataset = client.wait(client.submit("simulate", name="simulated subject"))
+    shapes = client.wait(client.submit("draw-images", name="drawn shapes"))
+    _launch(
+        client,
+        "experiments",
+        recipe | {"dataset": dataset.id, "image_sets": [shapes.id]},
+        arguments,
+    )
+
+
+def run(arguments: Namespace) -> None:
+    client, recipe = (
+        Client(),
+        _recipe(arguments, {"seed": arguments.seed, "generator": arguments.generator}),
+    )
+    dataset = client.dataset(**values.data_flags(arguments))
+    for warning in (dataset.summary or {})["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+    extra = [
+        client.image_set(path, fit=arguments.fit or "crop").id for path in arguments.extra_images
+    ]
+    _launch(client, "experiments", recipe | {"dataset": dataset.id, "image_sets": extra}, arguments)
+
+
+def _source(client: Client, entry: Any, folder: Path, images: bool) -> str:
+    """A study's subject or image set: a stored one, a simulated or drawn one, or files."""
+
+    def located(paths: Any) -> Any:
+        if isinstance(paths, dict):
+            return {name: located(path) for name, path in paths.items()}
+        return (
+            [located(path) for path in paths]
+            if isinstance(paths, list)
+            else folder / Path(paths).expanduser()
+        )
+
+    match entry:
+        case {"id": str(ref)}:
+            return ref
+        case {"draw": dict(options)} if images:
+            return client.wait(client.submit("draw-images", options=options)).id
+        case str() if images:
+            return client.image_set(located(entry)).id
+        case {"simulate": dict(options)} if not images:
+            inputs = (
+                {"images": client.image_set(located(entry["images"]))} if "images" in entry else {}
+            )
+            return client.wait(client.submit("simulate", inputs, options)).id
+        case {"files": files, **rest} if not images:
+            paths = {
+                name: located(value)
+                for name, value in rest.items()
+                if name in ("images", "trials", "mask", "rois")
+            }
+            return client.dataset(located(files), **rest | paths).id
+    raise InputError(
+        f"{entry} must be {'a path, or have `draw` or `id`' if images else 'a table with `files`, `simulate` or `id`'}."
+    )
+
+
+def study(arguments: Namespace) -> None:
+    client, content, folder = Client(), values.read_toml(arguments.file), arguments.file.parent
+    subjects, extra = content.pop("subjects", None), content.pop("extra_images", [])
+    if not isinstance(subjects, dict):
+        raise InputError(f"{arguments.file} names no subjects. Add a table such as [subjects.S1].")
+    content["sweep"] = flatten(content.get("sweep", {}))
+    validate(StudyRequest, content | {"subjects": dict.fromkeys(subjects, "to come")})
+    recipe = _recipe(arguments, content)
+    recipe["subjects"] = {
+        label: _source(client, entry, folder, False) for label, entry in subjects.items()
+    }
+    recipe["image_sets"] = [
+        _source(client, entry, folder, True)
+        for entry in (extra if isinstance(extra, list) else [extra])
+    ]
+    _launch(client, "studies", recipe, arguments)
+
+
+def inspect(arguments: Namespace) -> None:
+    client = Client()
+    dataset = client.dataset(name=arguments.name, **values.data_flags(arguments))
+    if arguments.preview:
+        arguments.preview.write_bytes(client.read(dataset, "preview.png"))
+    summary = dataset.summary or {}
+    where = arguments.preview or "add --preview FILE.png to see which image goes with which row"
+    display.answer(
+        arguments,
+        summary | {"id": dataset.id},
+        [dataset.id, *display.dataset_lines(summary), f"Contact sheet: {where}"],
+    )
+
+
+def reconstruct(arguments: Namespace) -> None:
+    client = Client()
+    _deliver(
+        client,
+        client.reconstruct(
+            arguments.model, repeats=arguments.repeats, **values.data_flags(arguments)
+        ).job,
+        arguments,
+    )
+
+
+def evaluate(arguments: Namespace) -> None:
+    client = Client()
+    dataset = client.dataset(**values.data_flags(arguments))
+    pictures = client.image_set(arguments.pictures, fit=arguments.fit or "crop", image_size=256)
+    size = min(256, max(32, -(-(pictures.summary or {})["image_size"] // 32) * 32))
+    inputs = {
+        "dataset": dataset,
+        "reconstructions": client.wait(
+            client.submit(
+                "import-reconstructions", {"dataset": dataset, "images": pictures}, {"size": size}
+            )
+        ),
+    }
+    if (dataset.summary or {})["train_trials"]:
+        inputs["floor"] = client.submit(
+            "reconstruct",
+            {
+                "dataset": dataset,
+                "model": client.submit("fit-ridge", {"dataset": dataset}, {"size": size}),
+            },
+        )
+    _deliver(client, client.submit("report", inputs, {"metrics": arguments.metrics}), arguments)

@@ -1,0 +1,161 @@
+"""Commands on what the server holds."""
+
+from argparse import Namespace
+from itertools import islice
+from typing import Any
+
+from voxelsight.cli import display, values
+from voxelsight.cli.experiments import follow
+from voxelsight.client import Client, route
+from voxelsight.schemas.resources import Job
+
+COLUMNS = {
+    "files": ("id", "name", "size", "created"),
+    "tokens": ("id", "name", "scope", "created"),
+    "jobs": ("id", "kind", "name", "state", "message"),
+}
+
+
+def _get(client: Client, arguments: Namespace) -> Any:
+    return client.request("GET", route(arguments.collection, arguments.ref))
+
+
+def _show(arguments: Namespace, item: dict[str, Any]) -> None:
+    lines = display.table(
+        [
+            (name, value)
+            for name, value in item.items()
+            if value not in (None, "") and name not in ("summary", "error")
+        ]
+    )
+    if item.get("summary") and item["makes"] == "dataset":
+        lines += ["", *display.dataset_lines(item["summary"])]
+    if item.get("summary") and item["kind"] in ("report", "compare"):
+        lines += ["", *display.report_lines(item["summary"])]
+    display.answer(arguments, item, lines)
+
+
+def _state(arguments: Namespace, job: Job) -> None:
+    display.answer(arguments, job.model_dump(mode="json"), [f"{job.id} {job.state}"])
+
+
+def list_all(arguments: Namespace) -> None:
+    items = list(
+        islice(Client().items(arguments.collection, state=arguments.state), arguments.limit)
+    )
+    columns = COLUMNS.get(arguments.collection, ("id", "kind", "name", "created"))
+    rows = [[str(item[column]).partition("\n")[0][:70] for column in columns] for item in items]
+    display.answer(
+        arguments,
+        items,
+        display.table([columns, *rows]) if rows else [f"No {arguments.collection} yet."],
+    )
+
+
+def show_one(arguments: Namespace) -> None:
+    _show(arguments, _get(Client(), arguments))
+
+
+def download_one(arguments: Namespace) -> None:
+    client = Client()
+    item = _get(client, arguments)
+    if arguments.collection == "files":
+        arguments.out.mkdir(parents=True, exist_ok=True)
+        client.fetch(
+            route("files", item["id"], "/content"),
+            arguments.out / item["name"].replace("\\", "/").rpartition("/")[2],
+        )
+    else:
+        client.download(item["id"], arguments.out)
+    display.answer(arguments, {"folder": str(arguments.out)}, [str(arguments.out)])
+
+
+def delete_one(arguments: Namespace) -> None:
+    Client().request(
+        "DELETE", route(arguments.collection, arguments.ref), params={"cascade": arguments.cascade}
+    )
+    display.answer(arguments, {"removed": arguments.ref}, [f"Removed {arguments.ref}."])
+
+
+def wait_one(arguments: Namespace) -> None:
+    client = Client()
+    _state(arguments, follow(client, client.job(arguments.ref)))
+
+
+def cancel_one(arguments: Namespace) -> None:
+    _state(arguments, Client().cancel(arguments.ref))
+
+
+def logs_one(arguments: Namespace) -> None:
+    client = Client()
+    steps = client.request("GET", route("jobs", arguments.ref, "/steps"))
+    events = sorted(
+        ((event, step) for step in steps for event in client.events(step["id"])),
+        key=lambda pair: pair[0].time,
+    )
+    lines = []
+    for event, step in events:
+        data = event.data
+        words = [
+            data.get("state"),
+            data.get("message"),
+            data.get("text"),
+            *(
+                f"{name} {value:.4g}"
+                for name, value in data.get("values", {}).items()
+                if value is not None
+            ),
+        ]
+        lines.append(
+            f"{event.time.astimezone():%F %T} {step['kind']}: {', '.join(filter(None, words))}"
+        )
+    display.answer(
+        arguments,
+        [event.model_dump(mode="json") | {"job": step["id"]} for event, step in events],
+        lines,
+    )
+
+
+def submit(arguments: Namespace) -> None:
+    inputs: dict[str, list[str]] = {}
+    for slot, ref in values.pairs(arguments.input, "--input"):
+        inputs.setdefault(slot, []).append(ref)
+    job = Client().submit(arguments.kind, inputs, values.typed(arguments.set))
+    display.answer(arguments, job.model_dump(mode="json"), [job.id])
+
+
+def upload(arguments: Namespace) -> None:
+    file = Client().upload(arguments.file)
+    display.answer(arguments, {"id": file}, [file])
+
+
+def export_one(arguments: Namespace) -> None:
+    Client().fetch(route("models", arguments.ref, "/export"), arguments.out)
+    display.answer(arguments, {"file": str(arguments.out)}, [str(arguments.out)])
+
+
+def import_model(arguments: Namespace) -> None:
+    client = Client()
+    job = client.wait(client.submit("import-model", {"file": client.upload(arguments.file)}))
+    display.answer(arguments, job.model_dump(mode="json"), [job.id])
+
+
+def workers(arguments: Namespace) -> None:
+    found = Client().request("GET", "/v1/workers")
+    rows = [
+        (w["id"], w["device"], ",".join(w["queues"]), w["job"] or ("busy" if w["busy"] else "idle"))
+        for w in found
+    ]
+    display.answer(arguments, found, display.table([("id", "device", "queues", "job"), *rows]))
+
+
+def create_token(arguments: Namespace) -> None:
+    token = Client().request(
+        "POST", "/v1/tokens", json={"name": arguments.name, "scope": arguments.scope}
+    )
+    display.answer(arguments, token, [token["secret"]])
+
+
+def create_project(arguments: Namespace) -> None:
+    token = Client().request("POST", "/v1/projects", json={"name": arguments.name})
+    display.answer(arguments, token, [token["secret"]])

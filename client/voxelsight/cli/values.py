@@ -1,0 +1,66 @@
+"""Options as users type them, on the command line and in TOML files."""
+
+import json
+import tomllib
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from voxelsight.presets import flatten
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import ImportOptions
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+
+
+def pairs(items: list[str], flag: str) -> list[tuple[str, str]]:
+    for item in items:
+        if "=" not in item:
+            raise InputError(f"{flag} takes NAME=VALUE, not {item}.")
+    return [(name.strip(), value) for item in items for name, _, value in [item.partition("=")]]
+
+
+def typed(items: list[str]) -> dict[str, Any]:
+    """Values are JSON where they can be, and otherwise text."""
+    values = {}
+    for name, text in pairs(items, "--set"):
+        try:
+            values[name] = json.loads(text, parse_constant=str)
+        except ValueError:
+            values[name] = text
+    return values
+
+
+def overrides(arguments: Namespace) -> dict[str, Any]:
+    from_file = flatten(read_toml(arguments.options)) if arguments.options else {}
+    return (
+        from_file
+        | ({"bank.prior": arguments.prior} if arguments.prior else {})
+        | typed(arguments.set)
+    )
+
+
+def data_flags(arguments: Namespace) -> dict[str, Any]:
+    """The arguments of `Client.dataset`."""
+    rois = pairs(arguments.roi, "--roi")
+    if len(dict(rois)) < len(rois):
+        raise InputError(
+            "Two --roi flags have the same name. Call them lh.V1 and rh.V1, say; both count as V1."
+        )
+    options = {
+        name: value
+        for name, value in vars(arguments).items()
+        if name in ImportOptions.model_fields and value is not None
+    }
+    return {
+        "responses": arguments.files,
+        "images": arguments.images,
+        "trials": arguments.trials,
+        "mask": arguments.mask,
+        "rois": dict(rois),
+    } | options

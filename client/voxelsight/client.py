@@ -1,0 +1,251 @@
+"""The Python client."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from voxelsight import uploads
+from voxelsight.connection import Connection
+from voxelsight.progress import job_bars, transfer_bar
+from voxelsight.schemas.errors import InputError, JobFailed, VoxelsightError
+from voxelsight.schemas.resources import UNFINISHED, Event, Job
+from voxelsight.uploads import Data
+
+if TYPE_CHECKING:
+    from voxelsight.results import Result
+
+Ref = Job | str  # a job, its id or its name
+
+
+def _id(ref: Ref) -> str:
+    return ref.id if isinstance(ref, Job) else ref
+
+
+def route(collection: str, ref: Ref, rest: str = "") -> str:
+    return f"/v1/{collection}/{quote(_id(ref), safe='')}{quote(rest)}"
+
+
+def _many(data: Data) -> list[Data]:
+    return [] if data is None else list(data) if isinstance(data, list | tuple) else [data]
+
+
+class Client:
+    """Talks to `url`, or to VOXELSIGHT_URL, or else to the local service, which it starts."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, progress: bool = True
+    ) -> None:
+        self.connection, self.progress = Connection(url, token), progress
+
+    def request(self, method: str, path: str, **arguments: Any) -> Any:
+        """Any route's JSON. The arguments are httpx's."""
+        response = self.connection.request(method, path, **arguments)
+        return response.json() if response.content else None
+
+    def items(self, collection: str, **filters: str | None) -> Iterator[dict[str, Any]]:
+        """Everything in `jobs`, `datasets`, `models` and so on, newest first."""
+        cursor = None
+        while True:
+            page = self.request(
+                "GET",
+                f"/v1/{collection}",
+                params={k: v for k, v in (filters | {"cursor": cursor}).items() if v},
+            )
+            yield from page["items"]
+            if not (cursor := page["next"]):
+                return
+
+    def upload(self, data: Data, role: str = "data") -> str:
+        """A path, a folder, an array or a table. Returns the file's id."""
+        with (
+            uploads.as_file(data, role) as path,
+            transfer_bar(path.name, path.stat().st_size, self.progress) as bar,
+        ):
+            return uploads.upload(self.connection, path, bar)
+
+    def submit(
+        self,
+        kind: str,
+        inputs: Mapping[str, Ref | Sequence[Ref]] | None = None,
+        options: Mapping[str, Any] | None = None,
+        **more: Any,
+    ) -> Job:
+        """One step of the catalogue. `more` may give `name`, `seed`, `preset` and `selection`."""
+        ids = {slot: [_id(ref) for ref in _many(refs)] for slot, refs in (inputs or {}).items()}
+        return Job(
+            **self.request(
+                "POST",
+                "/v1/jobs",
+                json={"kind": kind, "inputs": ids, "options": dict(options or {}), **more},
+            )
+        )
+
+    def job(self, ref: Ref) -> Job:
+        return Job(**self.request("GET", route("jobs", ref)))
+
+    def cancel(self, ref: Ref) -> Job:
+        return Job(**self.request("POST", route("jobs", ref, "/cancel")))
+
+    def events(self, ref: Ref) -> list[Event]:
+        text = self.connection.request(
+            "GET", route("jobs", ref, "/events"), params={"follow": False}
+        ).text
+        return [
+            Event(**json.loads(line[6:])) for line in text.split("\n") if line.startswith("data: ")
+        ]
+
+    def wait(self, ref: Ref) -> Job:
+        """The job once it has succeeded. It outlasts a restart of the server."""
+        job = self.job(ref)
+        with job_bars(self.progress and job.state in UNFINISHED) as show:
+            while job.state in UNFINISHED:
+                began = time.monotonic()
+                job = Job(
+                    **self.connection.request(
+                        "GET",
+                        route("jobs", job),
+                        start=False,
+                        headers={"Prefer": "wait=1" if self.progress else "wait=30"},
+                    ).json()
+                )
+                if self.progress:
+                    show(
+                        [
+                            Job(**step)
+                            for step in self.request(
+                                "GET", route("jobs", job, "/steps"), start=False
+                            )
+                        ]
+                    )
+                time.sleep(max(0, began + 0.2 - time.monotonic()) * (job.state in UNFINISHED))
+        if job.state != "succeeded":
+            message = (
+                job.error.message
+                if job.error
+                else f"{job.id} was cancelled. Submitting it again resumes it."
+            )
+            raise InputError(message) if job.error and job.error.bad_input else JobFailed(message)
+        return job
+
+    def dataset(
+        self,
+        responses: Data,
+        images: Data = None,
+        trials: Data = None,
+        mask: Data = None,
+        rois: Mapping[str, Data] | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> Job:
+        """Import one subject's files or arrays. `options` are those of `import-dataset`."""
+        given = {
+            "responses": responses,
+            "images": images,
+            "trials": trials,
+            "mask": mask,
+            "rois": list((rois or {}).values()),
+        }
+        inputs = {
+            "files" if role == "responses" else role: [self.upload(d, role) for d in _many(data)]
+            for role, data in given.items()
+        }
+        return self.wait(
+            self.submit(
+                "import-dataset", inputs, {"roi_names": list(rois or {}), **options}, name=name
+            )
+        )
+
+    def image_set(self, images: Data, name: str | None = None, **options: Any) -> Job:
+        return self.wait(
+            self.submit(
+                "import-images",
+                {"files": [self.upload(d, "images") for d in _many(images)]},
+                options,
+                name=name,
+            )
+        )
+
+    def experiment(self, dataset: Ref, image_sets: Sequence[Ref] = (), **settings: Any) -> Job:
+        """Submit one. `settings` may give `methods`, `preset`, `options`, `generator`, `seed`, `name`."""
+        body = {"dataset": _id(dataset), "image_sets": [_id(ref) for ref in image_sets], **settings}
+        return Job(**self.request("POST", "/v1/experiments", json=body))
+
+    def result(self, ref: Ref) -> "Result":
+        """Wait for an experiment, and open its report."""
+        from voxelsight.results import Result
+
+        return Result(self, self.wait(ref))
+
+    def run(
+        self,
+        responses: Data,
+        images: Data = None,
+        trials: Data = None,
+        extra_images: Data = None,
+        **settings: Any,
+    ) -> "Result":
+        """From data to a result. For masks and import options, see `dataset` and `experiment`."""
+        dataset = self.dataset(responses, images, trials)
+        return self.result(
+            self.experiment(
+                dataset, [self.image_set(data) for data in _many(extra_images)], **settings
+            )
+        )
+
+    def reconstruct(
+        self, model: Ref, responses: Data, repeats: str = "average", **data: Any
+    ) -> "Result":
+        """New trials through a stored model. `data` is as for `dataset`."""
+        stored = Job(**self.request("GET", route("models", model)))
+        summary = stored.summary or {}
+        about = summary["summary"] if stored.kind == "import-model" else summary
+        expected = {
+            "space": about.get("space"),
+            "zscore_sessions": about.get("session_scaled", True),
+        }
+        dataset = self.dataset(responses, new_trials=True, **expected | data)
+        pictures = self.submit(
+            "reconstruct", {"dataset": dataset, "model": stored}, {"repeats": repeats}
+        )
+        return self.result(
+            self.submit("report", {"dataset": dataset, "reconstructions": self.wait(pictures)})
+        )
+
+    def read(self, job: Job, path: str) -> bytes:
+        """One of the files that a job made."""
+        return self.connection.request("GET", route(f"{job.makes}s", job, f"/files/{path}")).content
+
+    def fetch(self, path: str, target: Path) -> None:
+        """Stream a route's body to a file, which appears only once it is whole."""
+        partial = target.with_name(f".{target.name}.part")
+
+        def attempt() -> None:
+            with (
+                closing(self.connection.send("GET", path, stream=True)) as response,
+                partial.open("wb") as file,
+            ):
+                file.writelines(response.iter_bytes())
+
+        self.connection.patiently(attempt)
+        partial.replace(target)
+
+    def download(self, ref: Ref, folder: str | Path) -> Path:
+        """Everything that a job made."""
+        job, folder = self.job(ref), Path(folder)
+        if job.state != "succeeded":
+            raise VoxelsightError(f"{job.id} has made nothing: it is {job.state}.")
+
+        def save(path: str) -> None:
+            if not (folder / path).resolve().is_relative_to(folder.resolve()):
+                raise VoxelsightError(f"The server named a file outside {folder}: {path}")
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            self.fetch(route(f"{job.makes}s", job, f"/files/{path}"), folder / path)
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(save, self.request("GET", route(f"{job.makes}s", job, "/files"))))
+        return folder

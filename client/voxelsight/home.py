@@ -1,0 +1,98 @@
+"""The local service's data folder, and finding, starting and stopping that service."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from voxelsight.schemas.errors import VoxelsightError
+
+START_SECONDS = 60
+
+
+def home_folder(create: bool = True) -> Path:
+    folder = (
+        Path(os.environ.get("VOXELSIGHT_HOME") or "~/.local/share/voxelsight")
+        .expanduser()
+        .resolve()
+    )
+    if create:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def weights_file(name: str) -> Path:
+    """Outside the home, so that several homes share one copy."""
+    folder = Path(
+        os.environ.get("VOXELSIGHT_WEIGHTS") or "~/.cache/voxelsight/weights"
+    ).expanduser()
+    return folder / f"{name}.safetensors"
+
+
+def service_lock(home: Path) -> FileLock:
+    """Held by the service for as long as it runs."""
+    return FileLock(home / "service.lock")
+
+
+def _is_running(home: Path) -> bool:
+    try:
+        with service_lock(home).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def running_service(home: Path) -> dict[str, str] | None:
+    """Its `url` and `pid`. A dead service's port may be a stranger's by now, so the lock decides."""
+    try:
+        return json.loads((home / "service.json").read_bytes()) if _is_running(home) else None
+    except FileNotFoundError:
+        return None
+
+
+def server_command(package: str, *arguments: str) -> list[str]:
+    if find_spec(package.partition(".")[0]) is None:
+        raise VoxelsightError(
+            "Only the client is installed. Set VOXELSIGHT_URL and VOXELSIGHT_TOKEN to use a server, "
+            "or install the whole of Voxelsight."
+        )
+    # -P keeps a lab's own scripts in the current folder from shadowing the modules we import.
+    return [sys.executable, "-P", "-m", package, *arguments]
+
+
+def start_service(home: Path) -> str:
+    """The local service's URL, after starting it in the background if need be."""
+    with FileLock(home / "start.lock"):
+        process, deadline = None, time.monotonic() + START_SECONDS
+        while not (service := running_service(home)):
+            if process is None and not _is_running(home):
+                command = server_command("voxelsight_api", "--port=0", "--exit-when-idle")
+                with (home / "service.log").open("w") as log:
+                    process = subprocess.Popen(
+                        command,
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.DEVNULL,
+                        stderr=log,
+                        start_new_session=True,
+                        env=os.environ | {"VOXELSIGHT_HOME": str(home)},
+                    )
+            if (process and process.poll() is not None) or time.monotonic() > deadline:
+                lines = (home / "service.log").read_text().splitlines()[-2:] if process else []
+                raise VoxelsightError(f"The local service did not start. {' '.join(lines)}")
+            time.sleep(0.03)
+        return service["url"]
+
+
+def stop_service(home: Path) -> bool:
+    """Running jobs save a checkpoint and wait for the next start. False if it was not running."""
+    if not (service := running_service(home)):
+        return False
+    os.kill(int(service["pid"]), signal.SIGTERM)
+    with service_lock(home):
+        return True

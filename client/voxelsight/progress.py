@@ -1,0 +1,79 @@
+"""Progress on standard error: bars in a terminal or a notebook, and plain lines in a log."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich import progress as bars
+from rich.console import Console
+
+from voxelsight.schemas.resources import Job
+
+
+@contextmanager
+def _display(
+    show: bool, *columns: bars.ProgressColumn, transient: bool = False
+) -> Iterator[bars.Progress]:
+    console = Console(stderr=True, markup=False, highlight=False, quiet=not show, soft_wrap=True)
+    live = show and (console.is_terminal or console.is_jupyter)
+    label = bars.TextColumn("{task.description}", markup=False)
+    display = bars.Progress(
+        label,
+        bars.BarColumn(20),
+        bars.TaskProgressColumn(),
+        *columns,
+        console=console,
+        disable=not live,
+        transient=transient,
+    )
+    with display if live else nullcontext():
+        yield display
+
+
+@contextmanager
+def transfer_bar(name: str, size: int, show: bool) -> Iterator[Callable[[int], None]]:
+    with _display(
+        show and size > 2**24,
+        bars.TransferSpeedColumn(),
+        bars.TimeRemainingColumn(),
+        transient=True,
+    ) as display:
+        task = display.add_task(name, total=size)
+        yield lambda done: display.update(task, completed=done)
+
+
+@contextmanager
+def job_bars(show: bool) -> Iterator[Callable[[list[Job]], None]]:
+    status = bars.TextColumn("{task.fields[status]}", markup=False)
+    tasks: dict[str, bars.TaskID] = {}
+    said: dict[str, tuple[str, int]] = {}
+    with _display(show, bars.TimeRemainingColumn(), status) as display:
+
+        def update(steps: list[Job]) -> None:
+            for job in steps:
+                # A study has hundreds of steps, so only those under way get a bar.
+                if job.id not in tasks and (
+                    job.state == "running"
+                    or (job.state == "queued" and (len(steps) < 25 or job is steps[-1]))
+                ):
+                    tasks[job.id] = display.add_task(job.kind, total=1, status="")
+                if job.id not in tasks:
+                    continue
+                text = job.message if job.state in ("queued", "running") else job.state
+                display.update(
+                    tasks[job.id],
+                    completed=job.progress,
+                    status=text,
+                    visible=len(steps) < 25 or job.state != "succeeded",
+                )
+                news = (job.state, int(job.progress * 4))
+                if (
+                    display.disable
+                    and said.get(job.id) != news
+                    and (job.state != "queued" or "none serves" in text)
+                ):
+                    said[job.id] = news
+                    display.console.print(
+                        f"{job.kind}: {text}" + f", {job.progress:.0%}" * (job.state == "running")
+                    )
+
+        yield update

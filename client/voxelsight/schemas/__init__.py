@@ -1,0 +1,1 @@
+"""Declarations that the client, the service and the science share."""

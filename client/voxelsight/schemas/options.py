@@ -1,0 +1,327 @@
+"""Every option of every step, declared once. The defaults are the `standard` preset."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _split_commas(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+Commas = BeforeValidator(_split_commas)  # lets `--set regions=V1,V2` stand for a list
+Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
+Names = Annotated[list[Name], Commas]
+Size = Annotated[
+    int, Field(ge=32, le=256, multiple_of=32, description="Side of the pictures, in pixels.")
+]
+ImageNetClass = Annotated[int, Field(ge=0, lt=1000)]
+Backbone = Literal["resnet18", "resnet50"]
+IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif")
+ARCHIVE_ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+Fit = Literal["crop", "pad", "stretch"]
+PriorName = Literal["biggan", "images", "generator"]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+    def weights(self) -> set[str]:
+        """Names of the pretrained weights that a step with these options loads."""
+        return set()
+
+
+class Schedule(Options):
+    epochs: int = Field(50, ge=1, le=100_000, description="Passes over the training data.")
+    steps: int | None = Field(
+        None, ge=1, le=10_000_000, description="Training steps. When set, it replaces `epochs`."
+    )
+    batch: int = Field(64, ge=2, le=4096, description="Samples in a training step.")
+    learning_rate: float = Field(1e-3, gt=0, description="Adam's initial learning rate.")
+
+
+class ImageOptions(Options):
+    fit: Fit = Field("crop", description="How an image that is not square is made square.")
+    image_size: int = Field(
+        256, ge=8, le=512, description="Larger images are reduced to this side when stored."
+    )
+
+
+class ImageSetOptions(ImageOptions):
+    image_size: int = Field(
+        128, ge=8, le=512, description="Larger images are reduced to this side when stored."
+    )
+    images_array: Name | None = Field(None, description="The array that holds the images.")
+
+
+class ImportOptions(ImageOptions):
+    subject: Name | None = Field(
+        None, description="Whom to read from a file with several subjects."
+    )
+    responses_array: Name | None = Field(None, description="The array that holds the responses.")
+    images_array: Name | None = Field(None, description="The array that holds the images.")
+    rows: Literal["trials", "voxels"] | None = Field(
+        None, description="What a matrix's rows are, when its shape does not tell."
+    )
+    join: Literal["trials", "voxels"] | None = Field(
+        None, description="How several files join, when their shapes and names do not tell."
+    )
+    pixel_order: Literal["rows", "columns"] | None = Field(
+        None, description="How flattened images are laid out. MATLAB files default to columns."
+    )
+    count_from: int | None = Field(
+        None, ge=0, le=1, description="The number of the first image, when the table does not tell."
+    )
+    roi_names: Names = Field([], description="A name for each file of the `rois` input.")
+    zscore_sessions: bool = Field(True, description="Z-score each voxel within each session.")
+    allow_overlap: bool = Field(False, description="Accept a split with an image on two sides.")
+    space: Name | None = Field(
+        None, description="A model's `space`, which settles how new trials are turned."
+    )
+    new_trials: bool = Field(
+        False, description="The trials are for a trained model: without a split, all are tests."
+    )
+
+
+class DrawOptions(Options):
+    count: int = Field(3000, ge=2, le=100_000, description="Pictures to draw.")
+    size: Size = 64
+
+
+class SimulateOptions(Options):
+    train_stimuli: int = Field(1000, ge=6, le=50_000, description="Images shown for training.")
+    test_stimuli: int = Field(24, ge=2, le=5000, description="Images shown for testing.")
+    train_repeats: int = Field(1, ge=1, le=100, description="Showings of each training image.")
+    test_repeats: int = Field(8, ge=1, le=100, description="Showings of each test image.")
+    voxels: int = Field(3000, ge=14, le=50_000, description="Voxels, over seven regions.")
+    signal: float = Field(
+        0.6,
+        ge=0,
+        lt=1,
+        description="Median correlation of a voxel's single trials with its signal.",
+    )
+    shared_noise: float = Field(
+        0.3, ge=0, le=1, description="Share of the noise that voxels have in common."
+    )
+    drift: float = Field(
+        0.2, ge=0, le=10, description="Slow drift, in standard deviations of noise."
+    )
+    run_length: int = Field(50, ge=2, le=10_000, description="Trials in a run.")
+    blocked: bool = Field(False, description="Show the categories in blocks, one after another.")
+    subject: int = Field(0, ge=0, description="Which brain. The seed alone decides the stimuli.")
+    size: Size = 64
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> "SimulateOptions":
+        trials = self.train_stimuli * self.train_repeats + self.test_stimuli * self.test_repeats
+        if trials * self.voxels > 1e9:
+            raise ValueError("trials times voxels may be at most 1,000,000,000")
+        return self
+
+
+class RidgeOptions(Options):
+    size: Size = 128
+
+
+class GeneratorOptions(Schedule):
+    size: Size = 128
+    backbone: Backbone = Field("resnet50", description="The hierarchical encoder's frozen network.")
+    semantic: Literal["vgg19", "resnet18", "resnet50", "none"] = Field(
+        "resnet50", description="The semantic encoder, or none."
+    )
+    perceptual: Literal["lpips", "backbone"] = Field(
+        "backbone", description="LPIPS on AlexNet, or the distance between the backbone's features."
+    )
+    levels: Annotated[list[Annotated[int, Field(ge=1, le=4)]], Commas] = Field(
+        [1, 2, 3, 4], description="Hierarchical levels in use; 4 is the deepest."
+    )
+    attention: bool = Field(True, description="Self-attention in the generator.")
+    latent: int = Field(1024, ge=8, le=4096, description="Values in each hierarchical vector.")
+    cells: int = Field(
+        4, ge=1, le=8, description="Side of the encoder's pooling grid; 1 is global."
+    )
+    width: int = Field(64, ge=8, le=256, multiple_of=8, description="Channels of the last layer.")
+    pixel_weight: float = Field(1.0, ge=0, description="Weight of the pixel loss.")
+    perceptual_weight: float = Field(1.0, ge=0, description="Weight of the perceptual loss.")
+    adversarial_weight: float = Field(0.01, ge=0, description="Weight of the adversarial loss.")
+    extra_images: int | None = Field(
+        None, ge=0, description="Use at most this many extra images; 0 uses the training stimuli."
+    )
+
+    @model_validator(mode="after")
+    def _has_inputs_and_a_loss(self) -> "GeneratorOptions":
+        if not self.levels and self.semantic == "none":
+            raise ValueError("the generator needs a level or a semantic encoder")
+        if not (self.pixel_weight or self.perceptual_weight):
+            raise ValueError("pixel_weight and perceptual_weight cannot both be 0")
+        return self
+
+    def weights(self) -> set[str]:
+        lpips = {"alexnet"} if self.perceptual == "lpips" else set()
+        return {self.backbone, self.semantic, *lpips} - {"none"}
+
+
+class DecoderOptions(Schedule):
+    model: Literal["neural", "ridge"] = Field(
+        "neural", description="The residual network, or ridge regression to the latents."
+    )
+    hidden: int = Field(2048, ge=8, le=16_384, description="Width of the residual network.")
+    blocks: int = Field(2, ge=0, le=16, description="Residual blocks.")
+    dropout: float = Field(0.3, ge=0, lt=1, description="Dropout rate.")
+    weight_decay: float = Field(1e-2, ge=0, description="Decoupled weight decay.")
+    feature_weight: float = Field(1.0, ge=0, description="Weight of the loss on the latents.")
+    mse_share: float = Field(0.9, ge=0, le=1, description="MSE's share of it; the rest is cosine.")
+    image_weight: float = Field(1.0, ge=0, description="Weight of the loss through the generator.")
+    gain: Annotated[float, Field(gt=0, le=10)] | Literal["auto"] = Field(
+        "auto",
+        description="Stretch decoded latents from their mean. Auto undoes their shrinkage on validation.",
+    )
+
+    @model_validator(mode="after")
+    def _has_a_loss(self) -> "DecoderOptions":
+        if not (self.feature_weight or self.image_weight):
+            raise ValueError("feature_weight and image_weight cannot both be 0")
+        return self
+
+
+class EncoderOptions(Schedule):
+    model: Literal["ridge", "etecrm"] = Field(
+        "ridge", description="Ridge on frozen features, or the paper's trained network."
+    )
+    backbone: Backbone = Field("resnet50", description="The network whose features ridge reads.")
+    input_size: Size = 128
+    evaluator: Literal["whitened", "mse"] = Field(
+        "whitened", description="The noise-whitened likelihood, or the paper's mean squared error."
+    )
+    threshold: float | Literal["auto"] = Field(
+        "auto",
+        description="Keep voxels whose r is above this. Auto: 0.27 for MSE, else above chance.",
+    )
+    select_on: Literal["held-out", "training"] = Field(
+        "held-out", description="Where r and the calibration are measured."
+    )
+    model_error: float = Field(
+        1.0, ge=0, description="The encoder's error, which repeats do not reduce, over its signal."
+    )
+    grey: bool | Literal["auto"] = Field("auto", description="Make candidates grey.")
+    aperture: bool | Literal["auto"] = Field(
+        "auto", description="Show candidates through the stimuli's circular aperture."
+    )
+
+    def weights(self) -> set[str]:
+        return {self.backbone} if self.model == "ridge" else set()
+
+
+class CategoryOptions(Schedule):
+    source: Literal["dataset", "classifier", "none"] = Field(
+        "dataset",
+        description="The trials' categories if they have any, an ImageNet network's, or none.",
+    )
+    classifier: Backbone = Field("resnet50", description="The network that labels images.")
+    classes: dict[Name, list[ImageNetClass]] | None = Field(
+        None, description="ImageNet classes for each category. Default: our map of ten groups."
+    )
+    voxels: int = Field(100, ge=1, le=10_000, description="Voxels taken from each region.")
+    hidden: int = Field(16, ge=1, le=1024, description="LSTM units in each direction.")
+    dropout: float = Field(0.5, ge=0, lt=1, description="Dropout rate.")
+
+    def weights(self) -> set[str]:
+        return {self.classifier} if self.source == "classifier" else set()
+
+
+class BankOptions(Options):
+    prior: PriorName | Literal["auto"] = Field(
+        "biggan", description="What to search. Auto: the extra images, or else the generator."
+    )
+    candidates: int = Field(
+        102_400,
+        ge=1,
+        le=100_000_000,
+        description="Candidates generated for each category. An image set is searched whole.",
+    )
+    category: Name | None = Field(None, description="The one category that this bank serves.")
+    classes: Annotated[list[ImageNetClass], Commas] = Field(
+        [], description="The ImageNet classes that BigGAN draws from. Default: all."
+    )
+
+    def weights(self) -> set[str]:
+        return {"biggan"} if self.prior == "biggan" else set()
+
+
+class RankerOptions(Options):
+    size: Size = 128
+    keep: int = Field(10, ge=1, le=100, description="Best candidates kept for each trial.")
+    contrast: float = Field(
+        2.0,
+        gt=0,
+        le=10,
+        description="Stretch responses by this before ranking, so that bland candidates do not win.",
+    )
+    refine_steps: int = Field(
+        0, ge=0, le=10_000, description="Gradient steps on the best generated candidate."
+    )
+
+
+class HybridOptions(Options):
+    backbone: Backbone = Field("resnet50", description="The network whose features are matched.")
+    input_size: Size = 128
+    steps: int = Field(100, ge=1, le=10_000, description="Gradient steps for each picture.")
+    step_size: float = Field(0.2, gt=0, description="Adam's rate, in the latents' own spread.")
+    penalty: float = Field(
+        1e-4, ge=0, description="Weight of the squared move from the decoder's answer."
+    )
+    layout_weight: float = Field(0.3, ge=0, description="Weight of the expected coarse layout.")
+
+    def weights(self) -> set[str]:
+        return {self.backbone}
+
+
+class ReconstructOptions(Options):
+    repeats: Literal["average", "single"] = Field(
+        "average", description="Average a stimulus's repeats, or reconstruct each trial."
+    )
+    controls: bool = Field(True, description="Also reconstruct from noise and from true latents.")
+
+
+ExtraMetric = Literal["lpips", "alexnet", "inception", "clip", "efficientnet", "swav"]
+
+
+class ReportOptions(Options):
+    metrics: Annotated[list[ExtraMetric], Commas] = Field(
+        [], description="Further metrics. Those whose weights are missing are marked unavailable."
+    )
+    n_way: Annotated[list[Annotated[int, Field(ge=3)]], Commas] = Field(
+        [5, 10], description="Sizes of the n-way identification tasks."
+    )
+    resamples: int = Field(
+        2000, ge=100, le=100_000, description="Bootstrap samples, and permutations."
+    )
+
+    def weights(self) -> set[str]:
+        return {"dinov2"}
+
+
+class OutsideOptions(Options):
+    method: str = Field(
+        "uploaded", pattern=r"^[\w-]{1,40}$", description="What the report calls these pictures."
+    )
+    size: Size = 128
+
+
+class Cell(Options):
+    subject: Name
+    condition: str
+
+
+class CompareOptions(Options):
+    cells: list[Cell] = Field(
+        description="Where each report belongs. Those in one cell are pooled."
+    )

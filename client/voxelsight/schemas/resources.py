@@ -1,0 +1,187 @@
+"""The bodies of HTTP requests and responses."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from voxelsight.schemas.options import Name, Options
+from voxelsight.schemas.selection import Selection
+
+ItemT = TypeVar("ItemT")
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Preset = Literal["quick", "standard", "paper"]
+Scope = Literal["read", "write", "admin"]
+Makes = Literal["dataset", "image-set", "model", "result"]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Slug = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,39}$")]
+Ids = Annotated[
+    list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+UNFINISHED = ("queued", "running")
+
+
+def _example(**body: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [body]})
+
+
+class JobRequest(Options):
+    """One step. Inputs are ids or names, of files or of what other jobs make."""
+
+    model_config = _example(
+        kind="import-dataset",
+        inputs={"files": ["responses.npy"], "images": ["images.zip"], "trials": ["trials.csv"]},
+    )
+    kind: Name
+    inputs: dict[Name, Ids] = {}
+    options: dict[Name, Any] = {}
+    selection: Selection = Selection()
+    preset: Preset | None = None
+    seed: Seed = 0
+    name: Name | None = None
+
+
+class Recipe(Options):
+    image_sets: Ids = Field([], description="Extra images, for the generator and as a library.")
+    methods: Ids = Field([], description="Default: every method.")
+    generator: Name | None = Field(None, description="A trained generator to use.")
+    preset: Preset | None = Field(None, description="Default: the server's.")
+    options: dict[Name, Any] = Field({}, description="Overrides, such as `generator.epochs`.")
+    name: Name | None = None
+
+
+class ExperimentRequest(Recipe):
+    """Train methods on a dataset, reconstruct its test trials, and report."""
+
+    model_config = _example(dataset="subject-1", methods=["hsgan"], options={"decoder.epochs": 100})
+    dataset: Name
+    seed: Seed = 0
+
+
+class Folds(Options):
+    by: Literal["stimulus", "run", "category"] = "stimulus"
+    count: int | None = Field(None, ge=2, le=1000, description="Default: leave one out at a time.")
+
+
+class StudyRequest(Recipe):
+    """Every combination of subject, variant, swept value, seed and fold, in one table."""
+
+    model_config = _example(
+        subjects={"S1": "subject-1"},
+        methods=["ridge"],
+        sweep={"regions": ["V1", "V4"]},
+        folds={"by": "run", "count": 5},
+    )
+    subjects: dict[Name, Name] = Field(min_length=1, description="A dataset for each label.")
+    variants: dict[Name, dict[Name, Any]] = Field({}, description="Named sets of overrides.")
+    sweep: dict[Name, Annotated[list[Any], Field(min_length=1)]] = Field(
+        {}, description="Values to try for each option."
+    )
+    seeds: list[Seed] = Field([0], min_length=1)
+    folds: Folds | None = Field(None, description="Cross-validate instead of using the split.")
+
+
+class Failure(BaseModel):
+    message: str
+    bad_input: bool = False
+    job: str | None = Field(None, description="The job that failed first, if it was another.")
+
+
+class Job(BaseModel):
+    """A step. Once it has succeeded, it is also the dataset, image set, model or result it made."""
+
+    id: str
+    name: str
+    kind: str
+    makes: Makes
+    state: State
+    options: dict[str, Any]
+    inputs: dict[str, list[str]]
+    seed: int
+    progress: float
+    message: str = Field(description="What it is doing, or what it waits for.")
+    attempt: int
+    error: Failure | None
+    summary: dict[str, Any] | None = Field(description="What it found. Lists leave it out.")
+    created: datetime
+    started: datetime | None
+    finished: datetime | None
+
+
+class PlannedJob(BaseModel):
+    kind: str
+    name: str
+    reuses: str | None = Field(description="The job that has done, or is doing, this step.")
+    weights: list[str]
+
+
+class Event(BaseModel):
+    id: int
+    time: datetime
+    type: Literal["state", "progress", "log"]
+    data: dict[str, Any]
+
+
+class File(BaseModel):
+    id: str
+    name: str
+    size: int
+    sha256: str
+    created: datetime
+
+
+class Worker(BaseModel):
+    id: str
+    device: str
+    queues: list[str]
+    busy: bool
+    job: str | None = Field(description="Its current job, if that is this project's.")
+    seen: datetime
+
+
+class TokenRequest(Options):
+    model_config = _example(name="analysis scripts", scope="write")
+    name: Name
+    scope: Scope = "write"
+
+
+class Token(BaseModel):
+    id: str
+    project: str
+    name: str
+    scope: Scope
+    created: datetime
+    secret: str | None = Field(None, description="Shown once, when the token is made.")
+
+
+class ProjectRequest(Options):
+    model_config = _example(name="vision-lab")
+    name: Slug
+
+
+class Page(BaseModel, Generic[ItemT]):
+    items: list[ItemT]
+    next: str | None = Field(description="Pass it as `cursor` for the next page.")
+
+
+class Problem(BaseModel):
+    """An error, as RFC 9457 lays it out."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    dependents: list[str] | None = None
+
+
+class ExportedModel(Options):
+    """The manifest in an exported model's file."""
+
+    format: Literal[1] = Field(1, exclude=True)
+    kind: str
+    name: str
+    key: str
+    seed: int
+    options: dict[str, Any]
+    summary: dict[str, Any]
+    parts: dict[Slug, list["ExportedModel"]]

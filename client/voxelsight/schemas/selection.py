@@ -1,0 +1,109 @@
+"""A dataset's trials, and which of them a step trains, validates and tests on."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import Names, Options
+
+Split = Literal["train", "validation", "test", "exclude"]
+Rows = list[Annotated[int, Field(ge=0)]]
+NO_IMAGE = -1
+
+
+class Trials(BaseModel):
+    """The content of a dataset's `trials.json`."""
+
+    stimulus: list[int]  # per trial: an index into `names`, or NO_IMAGE
+    split: list[Split]
+    session: list[str] | None = None
+    run: list[str] | None = None  # unique across sessions
+    category: list[str] | None = None
+    names: list[str]  # per stimulus
+    hashes: list[str]  # per stimulus, of its pixels
+
+
+class Selection(Options):
+    """The part of a dataset that a step uses."""
+
+    train: Rows | None = Field(None, description="Training trials, from 0. Default: the split's.")
+    validation: Rows | None = Field(
+        None, description="Validation trials. Default: the split's, or a tenth of training."
+    )
+    test: Rows | None = Field(None, description="Test trials. Default: the split's.")
+    regions: Names = Field([], description="Regions whose voxels are used. Default: every voxel.")
+    shuffle: bool = Field(
+        False, description="Pair the training responses with the wrong images, as a control."
+    )
+
+
+@dataclass(frozen=True)
+class Sides:
+    train: list[int]
+    validation: list[int]
+    test: list[int]
+
+
+def scrambled(labels: Sequence[str], salt: str) -> list[str]:
+    """The distinct labels, in an order that looks random and never changes."""
+    return sorted(set(labels), key=lambda label: hashlib.sha256(f"{salt}{label}".encode()).digest())
+
+
+def hold_out(trials: Trials, rows: Sequence[int], salt: str) -> list[int]:
+    """A fixed tenth of `rows`, with at least two stimuli and every one of their repeats.
+
+    Takes whole runs where runs are known, unless that would take over a third of the stimuli, as
+    it does when every run shows the same ones.
+    """
+    stimuli = {trials.stimulus[row] for row in rows}
+    wanted = max(2, round(len(stimuli) / 10))
+    held: set[int] = set()
+    if runs := trials.run:
+        for run in scrambled([runs[row] for row in rows], salt):
+            if len(held) < wanted:
+                held |= {trials.stimulus[row] for row in rows if runs[row] == run}
+    if not held or len(held) > max(2, len(stimuli) / 3):
+        # By order of appearance, so that neither file names nor test images move the split.
+        order = list(dict.fromkeys(trials.stimulus[row] for row in rows))
+        places = scrambled([str(place) for place in range(len(order))], salt)
+        held = {order[int(place)] for place in places[:wanted]}
+    return [row for row in rows if trials.stimulus[row] in held]
+
+
+def choose_sides(trials: Trials, selection: Selection) -> Sides:
+    """Settle a selection. Trials that it lists on one side leave the sides that it omits."""
+    given = {"train": selection.train, "validation": selection.validation, "test": selection.test}
+    listed = [row for rows in given.values() for row in rows or []]
+    if listed and max(listed) >= len(trials.split):
+        raise InputError(
+            f"The selection names trial {max(listed):,}, but the dataset's trials are numbered "
+            f"0 to {len(trials.split) - 1:,}."
+        )
+    side_of: dict[int, str] = {}
+    for side, rows in given.items():
+        for stimulus in {trials.stimulus[row] for row in rows or []} - {NO_IMAGE}:
+            if side_of.setdefault(stimulus, side) != side:
+                raise InputError(
+                    f"The selection puts stimulus {trials.names[stimulus]} in both "
+                    f"{side_of[stimulus]} and {side}. Keep its repeats on one side."
+                )
+    train, validation, test = (
+        rows
+        if rows is not None
+        else [
+            row
+            for row, split in enumerate(trials.split)
+            if split == side and trials.stimulus[row] not in side_of
+        ]
+        for side, rows in given.items()
+    )
+    if any(trials.stimulus[row] == NO_IMAGE for row in train + validation):
+        raise InputError("The selection trains on a trial that has no known image.")
+    if train and not validation:
+        validation = hold_out(trials, train, "validation")
+        train = sorted(set(train) - set(validation))
+    return Sides(train, validation, test)

@@ -1,0 +1,89 @@
+"""Expanding a study into experiments: subjects x conditions x seeds x folds."""
+
+import math
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from voxelsight.methods import Experiment, Plan, plan_experiment
+from voxelsight.presets import flatten, settle
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import Cell, CompareOptions
+from voxelsight.schemas.resources import Folds, Preset, StudyRequest
+from voxelsight.schemas.selection import NO_IMAGE, Trials, scrambled
+
+MAX_EXPERIMENTS = 1000
+
+
+def fold_selections(trials: Trials, folds: Folds | None) -> list[dict[str, list[int]]]:
+    """Training and test trials for each fold. Repeats of a test stimulus never train."""
+    if folds is None:
+        return [{}]
+    labels = (
+        [str(s) for s in trials.stimulus] if folds.by == "stimulus" else getattr(trials, folds.by)
+    )
+    if labels is None:
+        raise InputError(
+            f"Cross-validating by {folds.by} needs a `{folds.by}` column in the trials."
+        )
+    rows = [
+        row
+        for row, s in enumerate(trials.stimulus)
+        if s != NO_IMAGE and trials.split[row] != "exclude"
+    ]
+    groups = scrambled([labels[row] for row in rows], "folds")
+    count = folds.count or len(groups)
+    if not 2 <= count <= min(len(groups), MAX_EXPERIMENTS):
+        raise InputError(
+            f"{len(groups):,} values of {folds.by} cannot make {count:,} folds. Set folds.count."
+        )
+    selections = []
+    for fold in range(count):
+        held = set(groups[fold::count])
+        test = [row for row in rows if labels[row] in held]
+        seen = {trials.stimulus[row] for row in test}
+        train = [row for row in rows if trials.stimulus[row] not in seen]
+        if not train:
+            raise InputError(
+                f"Every stimulus appears in a held-out {folds.by}, so none is left to train on. Cross-validate by stimulus."
+            )
+        selections.append(
+            {"selection.train": train, "selection.validation": [], "selection.test": test}
+        )
+    return selections
+
+
+def conditions(study: StudyRequest) -> dict[str, dict[str, Any]]:
+    """The overrides of each combination of a variant and swept values, by its label."""
+    sweep, found = flatten(study.sweep), {}
+    for (variant, overrides), *values in product(
+        (study.variants or {"": {}}).items(), *sweep.values()
+    ):
+        swept = dict(zip(sweep, values, strict=True))
+        label = ", ".join(
+            filter(None, [variant, *(f"{name}={value}" for name, value in swept.items())])
+        )
+        found[label or "all"] = flatten(study.options) | flatten(overrides) | swept
+    return found
+
+
+def plan_study(study: StudyRequest, subjects: dict[str, Experiment], preset: Preset) -> Plan:
+    """`subjects` holds each one's inputs; their options and seeds are filled in here."""
+    folds = {
+        label: fold_selections(subject.trials, study.folds) for label, subject in subjects.items()
+    }
+    sizes = [len(study.variants) or 1, len(study.seeds), *map(len, study.sweep.values())]
+    if (total := math.prod(sizes) * sum(map(len, folds.values()))) > MAX_EXPERIMENTS:
+        raise InputError(f"This study has {total:,} experiments. The limit is {MAX_EXPERIMENTS:,}.")
+    reports: list[Plan | str] = []
+    cells = []
+    for label, (condition, overrides), seed in product(
+        subjects, conditions(study).items(), study.seeds
+    ):
+        for fold in folds[label]:
+            experiment = replace(
+                subjects[label], options=settle(preset, overrides | fold), seed=seed
+            )
+            reports.append(plan_experiment(experiment, study.methods))
+            cells.append(Cell(subject=label, condition=condition))
+    return Plan("compare", CompareOptions(cells=cells), {"reports": reports}, name=study.name)

@@ -1,0 +1,1 @@
+"""Lab files in, one Dataset out."""

@@ -1,0 +1,234 @@
+"""The named arrays in .npy, .npz, .mat and HDF5 files, read in pieces where the format allows."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.io
+
+from voxelsight.schemas.errors import InputError
+from voxelsight_data import limits
+from voxelsight_data.dataset import Array
+from voxelsight_data.sources import Scratch, Source, reading
+
+PIECE_BYTES = 2**26
+CONTAINERS = ("npy", "npz", "mat", "hdf5")
+PICKLE_REMEDY = """If you trust it, convert it on your own machine:
+    saved = numpy.load("{name}", allow_pickle=True).item()
+    numpy.savez("converted.npz", betasmd=saved["betasmd"])"""
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """An array that is read only when it is sliced."""
+
+    data: Any
+    reverse: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.data.shape[:: -1 if self.reverse else 1])
+
+    @property
+    def numeric(self) -> bool:
+        return self.data.dtype.kind in "biuf"
+
+    @property
+    def T(self) -> "Lazy":
+        return Lazy(self.data, not self.reverse)
+
+    def take(self, axis: int, start: int, stop: int) -> Array:
+        """That range of one axis, moved to the front."""
+        index = [slice(None)] * len(self.shape)
+        index[axis] = slice(start, stop)
+        part = np.asarray(self.data[tuple(index[:: -1 if self.reverse else 1])])
+        return np.moveaxis(part.T if self.reverse else part, axis, 0)
+
+    def whole(self) -> Array:
+        limits.check(
+            "An array",
+            math.prod(self.shape) * self.data.dtype.itemsize,
+            limits.IN_MEMORY_BYTES,
+            "bytes",
+        )
+        return self.take(0, 0, self.shape[0]) if self.shape else np.asarray(self.data[()])
+
+    def texts(self) -> list[str]:
+        return [text(value) for value in self.whole().ravel().tolist()]
+
+
+def text(value: object) -> str:
+    """A label as it would be typed. Whole numbers lose their `.0`, and NaN is no label."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(int(value)) if value.is_integer() else repr(value)
+    if isinstance(value, np.ndarray):  # a MATLAB cell
+        return text(value.item()) if value.size else ""
+    return (
+        ""
+        if value is None
+        else (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    )
+
+
+class NpyFile:
+    """Mapped afresh for each piece, since mapped pages count as the process's memory."""
+
+    def __init__(self, path: Path) -> None:
+        mapped = np.load(path, mmap_mode="r")
+        self.path, self.fortran = path, not mapped.flags.c_contiguous
+        self.shape, self.dtype = mapped.shape[:: -1 if self.fortran else 1], mapped.dtype
+
+    def _mapped(self) -> Array:
+        mapped: Array = np.load(self.path, mmap_mode="r")
+        return mapped.T if self.fortran else mapped
+
+    def __getitem__(self, index: tuple[slice, ...]) -> Array:
+        if not self.shape or 0 in self.shape:
+            return np.array(self._mapped())
+        rows = range(*index[0].indices(self.shape[0]))
+        step = max(1, PIECE_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize))
+        parts = [
+            np.array(self._mapped()[(slice(i, min(i + step, rows.stop)), *index[1:])])
+            for i in rows[::step]
+        ]
+        return np.concatenate(parts)
+
+
+def _npy(source: Source, owner: str) -> Lazy:
+    with source.path.open("rb") as file:
+        if b"'|O'" in file.read(4096).partition(b"\n")[0]:
+            remedy = (
+                PICKLE_REMEDY.format(name=owner)
+                if owner == source.name
+                else f"Save {source.stem} as numbers, or as text with .astype(str)."
+            )
+            raise InputError(
+                f"{owner} holds pickled objects, which can run code and so are never opened.\n{remedy}"
+            )
+    stored = NpyFile(source.path)
+    return Lazy(stored, stored.fortran)
+
+
+def _mat(source: Source) -> dict[str, Lazy]:
+    size = sum(
+        math.prod(shape) for _, shape, _ in scipy.io.whosmat(str(source.path), appendmat=False)
+    )
+    limits.check(
+        source.name,
+        size,
+        min(limits.IN_MEMORY_BYTES // 4, limits.EXPANSION * source.path.stat().st_size),
+        "values",
+    )
+    found = {}
+
+    def add(name: str, value: Any) -> None:
+        if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
+            for field in value.dtype.names:
+                add(f"{name}/{field}", value[field].item())
+        elif isinstance(value, np.ndarray):
+            found[name] = Lazy(value)
+
+    for name, value in scipy.io.loadmat(str(source.path), appendmat=False).items():
+        add(name, value)
+    return found
+
+
+def _matlab_value(node: h5py.Dataset) -> Any:
+    """MATLAB 7.3 keeps text as 16-bit codes, and a cell as references."""
+    kind = node.attrs["MATLAB_class"]
+    if node.attrs.get("MATLAB_empty"):
+        return np.array([""])
+    if kind == b"char":
+        return np.array(["".join(map(chr, line)) for line in Lazy(node, True).whole()])
+    if kind == b"cell":
+        cells = [
+            np.asarray(_matlab_value(node.file[ref])).ravel()[:1]
+            for ref in Lazy(node).whole().ravel()
+        ]
+        return np.array([text(cell) for cell in cells])
+    return node
+
+
+def _hdf5(source: Source, scratch: Scratch) -> dict[str, Lazy]:
+    file = scratch.enter_context(h5py.File(source.path, "r"))
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    refusal = InputError(
+        f"{source.name} refers to other files, which is refused.\nSave the arrays themselves in one file."
+    )
+    if any(isinstance(link, h5py.ExternalLink) for link in links.values()):
+        raise refusal
+    nodes = {name: node for name in links if isinstance(node := file[name], h5py.Dataset)}
+    if any(node.is_virtual or node.external for node in nodes.values()):
+        raise refusal
+    found = {}
+    for name, node in nodes.items():
+        limits.check(
+            f"{source.name}'s {name}",
+            node.nbytes,
+            limits.EXPANSION * source.path.stat().st_size,
+            "bytes",
+        )
+        if (
+            not name.startswith(("#", "header/")) and node.shape is not None
+        ):  # bdpy's header holds the lab's code and paths
+            found[name] = (
+                Lazy(_matlab_value(node), True) if "MATLAB_class" in node.attrs else Lazy(node)
+            )
+    return found
+
+
+@dataclass(frozen=True)
+class Container:
+    source: Source
+    arrays: dict[str, Lazy]
+
+    @property
+    def matlab(self) -> bool:
+        return self.source.kind == "mat" or (
+            self.source.kind == "hdf5" and any(a.reverse for a in self.arrays.values())
+        )
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.arrays
+
+    def __getitem__(self, name: str) -> Lazy:
+        if name not in self.arrays:
+            raise InputError(f"{self.source.name} has no array {name}. It has {self.listing()}.")
+        return self.arrays[name]
+
+    def listing(self) -> str:
+        return (
+            ", ".join(f"{name} {array.shape}" for name, array in list(self.arrays.items())[:20])
+            or "none"
+        )
+
+    def choose(self, asked: str | None, usual: tuple[str, ...], what: str) -> str:
+        """The array that was asked for, or the one with a usual name, or the only large one."""
+        large = [
+            name for name, a in self.arrays.items() if a.numeric and sum(n > 1 for n in a.shape) > 1
+        ]
+        named = [name for name in self.arrays if name.rpartition("/")[2].casefold() in usual]
+        found = [asked] if asked else named or large or list(self.arrays)
+        if len(found) != 1:
+            raise InputError(
+                f"{self.source.name} does not say which array holds the {what}. It has {self.listing()}.\nName it with --{what}-array."
+            )
+        if not self[found[0]].numeric:
+            raise InputError(f"{self.source.name}'s {found[0]} does not hold real numbers.")
+        return found[0]
+
+
+def open_container(source: Source, scratch: Scratch) -> Container:
+    with reading(source.name):
+        if source.kind == "npy":
+            return Container(source, {source.stem: _npy(source, source.name)})
+        if source.kind == "npz":
+            parts = [scratch.extract(member) for member in scratch.members(source)]
+            return Container(
+                source, {part.name.removesuffix(".npy"): _npy(part, source.name) for part in parts}
+            )
+        return Container(source, _mat(source) if source.kind == "mat" else _hdf5(source, scratch))

@@ -1,0 +1,44 @@
+"""Finding copies of an image, resized and re-encoded ones too."""
+
+import numpy as np
+from PIL import Image
+
+from voxelsight_data.dataset import Array
+
+SIDE = 32
+CHUNK = 4096
+
+
+def fingerprints(images: Array) -> Array:
+    """Grey thumbnails (images, 32, 32) of (images, side, side, 3)."""
+    prints = np.empty((len(images), SIDE, SIDE), np.uint8)
+    for row, image in enumerate(images):
+        prints[row] = (
+            Image.fromarray(image).convert("L").resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+        )
+    return prints
+
+
+def _edges(prints: Array) -> Array:
+    """Unit vectors of local differences. Unrelated skies share their shading, but not these."""
+    grey = prints.astype(np.float32)
+    parts = [np.diff(grey, axis=axis).reshape(len(grey), SIDE * (SIDE - 1)) for axis in (1, 2)]
+    edges = np.concatenate([part - part.mean(1, keepdims=True) for part in parts], axis=1)
+    return np.asarray(edges / (np.linalg.norm(edges, axis=1, keepdims=True) + 1e-6))
+
+
+def find_copies(prints: Array, originals: Array) -> list[tuple[int, int]]:
+    """Pairs (row of `prints`, row of `originals`) that show the same picture."""
+    wanted = _edges(originals)
+    blank = ~wanted.any(1)
+    pairs = []
+    for start in range(0, len(prints), CHUNK):
+        edges = _edges(prints[start : start + CHUNK])
+        alike = edges @ wanted.T
+        alike[np.ix_(~edges.any(1), blank)] = 1
+        for row, original in np.argwhere(alike > 0.5):
+            gap = np.abs(prints[start + row].astype(int) - originals[original])
+            # Compression ruins the faint edges of a smooth picture, but leaves its levels alone.
+            if gap.max() <= 10 or (alike[row, original] > 0.9 and gap.mean() < 10):
+                pairs.append((start + int(row), int(original)))
+    return pairs

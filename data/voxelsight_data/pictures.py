@@ -1,0 +1,195 @@
+"""Images from archives and arrays, made square and 8-bit RGB."""
+
+import io
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import joblib
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import Fit
+from voxelsight_data import limits
+from voxelsight_data.arrays import Lazy
+from voxelsight_data.dataset import Array
+from voxelsight_data.sources import Member, reading
+
+GROUND = (128, 128, 128)  # behind transparency and padding
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
+BATCH = 64
+PARALLEL_FROM = 3000  # images; starting processes takes half a second
+
+
+class Pictures(Protocol):
+    label: str
+    names: list[str]
+    numbered: bool  # the names are only row numbers
+
+    def size(self, row: int) -> tuple[int, int]: ...
+
+    def read(self, rows: list[int], side: int, fit: Fit) -> Iterator[Array]:
+        """Batches (n, side, side, 3) uint8, in the order of `rows`."""
+
+
+def squared(image: Image.Image, side: int, fit: Fit) -> Array:
+    if image.size != (side, side):
+        method = Image.Resampling.BICUBIC
+        if fit == "crop":
+            image = ImageOps.fit(image, (side, side), method)
+        elif fit == "pad":
+            image = ImageOps.pad(image, (side, side), method, GROUND)
+        else:
+            image = image.resize((side, side), method)
+    return np.asarray(image)
+
+
+def _open(name: str, content: bytes) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+    except UnidentifiedImageError:
+        raise ValueError("it is no image that we know") from None
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{name} has more than {limits.PIXELS:,} pixels, which is the limit.\nReduce it."
+        ) from None
+    limits.check(name, math.prod(image.size), limits.PIXELS, "pixels")
+    return image
+
+
+def _decode(name: str, content: bytes, side: int, fit: Fit) -> Array:
+    with reading(name):
+        image = _open(name, content)
+        image.draft(None, (side, side))  # a large JPEG can be decoded at a fraction of its size
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):  # Pillow would clip these rather than scale them
+            values = np.asarray(image)
+            top = 65535 if image.mode.startswith("I") else 1 if values.max() <= 1 else 255
+            image = Image.fromarray(np.rint(values * (255 / top)).clip(0, 255).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, GROUND), image.convert("RGBA")
+            )
+        return squared(image if image.mode == "RGB" else image.convert("RGB"), side, fit)
+
+
+def _decode_batch(files: list[tuple[str, bytes]], side: int, fit: Fit) -> Array:
+    return np.stack([_decode(name, content, side, fit) for name, content in files])
+
+
+class ImageFiles:
+    numbered = False
+
+    def __init__(self, label: str, members: list[Member]) -> None:
+        self.label, self.members = label, members
+        self.names = [member.name for member in members]
+
+    def _content(self, row: int) -> tuple[str, bytes]:
+        member = self.members[row]
+        name = f"{member.name} in {self.label}"
+        limits.check(name, member.size, limits.IMAGE_BYTES, "bytes")
+        with reading(name), member.open() as file:
+            return name, file.read()
+
+    def size(self, row: int) -> tuple[int, int]:
+        name, content = self._content(row)
+        with reading(name):
+            return _open(name, content).size
+
+    def read(self, rows: list[int], side: int, fit: Fit) -> Iterator[Array]:
+        batches = (
+            [self._content(row) for row in rows[i : i + BATCH]] for i in range(0, len(rows), BATCH)
+        )
+        cores = min(joblib.cpu_count(), 16) if len(rows) >= PARALLEL_FROM else 1
+        pool = joblib.Parallel(cores, return_as="generator", batch_size=1, pre_dispatch=3 * cores)
+        yield from pool(joblib.delayed(_decode_batch)(batch, side, fit) for batch in batches)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Images along one axis of an array. Each is flat, grey, or has channels first or last."""
+
+    array: Lazy
+    axis: int = 0
+    column_major: bool = False
+
+    def __len__(self) -> int:
+        return self.array.shape[self.axis]
+
+    def __getitem__(self, row: int) -> Array:
+        image = self.array.take(self.axis, row, row + 1)[0]
+        if image.ndim == 1:
+            image = image.reshape(
+                math.isqrt(len(image)), -1, order="F" if self.column_major else "C"
+            )
+        if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
+            image = np.moveaxis(image, 0, 2)
+        return np.atleast_3d(image)
+
+
+class ImageArrays:
+    numbered = True
+
+    def __init__(
+        self, label: str, stacks: list[Stack], span: tuple[float, float] | None = None
+    ) -> None:
+        """`span` is the values of black and white, where the format fixes them."""
+        self.label, self.stacks = label, stacks
+        limits.check(label, sum(map(len, stacks)), limits.MEMBERS, "images")
+        self.rows = [(stack, row) for stack in stacks for row in range(len(stack))]
+        self.names = [str(row) for row in range(len(self.rows))]
+        for stack in stacks:
+            limits.check(
+                label,
+                math.prod(stack.array.shape) / max(1, len(stack)),
+                limits.PIXELS,
+                "values in an image",
+            )
+            if not len(stack) or stack[0].ndim != 3 or stack[0].shape[2] not in (1, 3, 4):
+                raise InputError(
+                    f"{label} has images of shape {stack.array.shape}.\nGive them as (stimuli, height, width) or (stimuli, height, width, 3)."
+                )
+        self.span = span or self._find_span()
+
+    def _image(self, row: int) -> Array:
+        with reading(self.label):
+            image = self.rows[row][0][self.rows[row][1]]
+        if not np.isfinite(image).all():
+            raise InputError(
+                f"Image {row} of {self.label} holds NaN or infinity.\nGive every pixel a value."
+            )
+        return image
+
+    def _find_span(self) -> tuple[float, float]:
+        sample = map(self._image, range(0, len(self.rows), 1 + len(self.rows) // 2000))
+        lows, highs = zip(
+            *((float(image.min()), float(image.max())) for image in sample), strict=True
+        )
+        low, high = min(lows), max(highs)
+        usual = [(0, 1), (-0.5, 0.5), (-1, 1), (0, 255), (0, 65535)]
+        # Resampling overshoots a little.
+        return next(
+            ((a, b) for a, b in usual if low >= a - 0.001 * b and high <= 1.001 * b),
+            (low, max(high, low + 1e-9)),
+        )
+
+    def size(self, row: int) -> tuple[int, int]:
+        return self._image(row).shape[1], self._image(row).shape[0]
+
+    def read(self, rows: list[int], side: int, fit: Fit) -> Iterator[Array]:
+        black, white = self.span
+        for row in rows:
+            image = self._image(row)
+            if image.dtype != np.uint8 or self.span != (0, 255):
+                image = (
+                    np.rint((image.astype(np.float32) - black) * (255 / (white - black)))
+                    .clip(0, 255)
+                    .astype(np.uint8)
+                )
+            picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).convert(
+                "RGBA"
+            )
+            flat = Image.alpha_composite(Image.new("RGBA", picture.size, GROUND), picture)
+            yield squared(flat.convert("RGB"), side, fit)[None]

@@ -1,0 +1,118 @@
+"""What a reader makes of one file, before it is paired, cleaned and split."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from voxelsight.schemas.errors import InputError
+from voxelsight_data import limits
+from voxelsight_data.arrays import Lazy
+from voxelsight_data.dataset import Array
+from voxelsight_data.pictures import Pictures
+from voxelsight_data.trial_table import Table
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive trials, read on demand."""
+
+    name: str
+    trials: int
+    width: int  # values that are read for each trial, which may be more than are returned
+    read: Callable[[int, int], Array]  # (start, stop) to (trials, voxels)
+
+
+@dataclass(frozen=True)
+class Grid:
+    shape: tuple[int, ...]
+    affine: Array | None = None
+
+    def __str__(self) -> str:
+        place = (
+            ""
+            if self.affine is None
+            else f" at {hashlib.sha256(np.round(self.affine, 2) + 0.0).hexdigest()[:6]}"
+        )
+        return f"a {' x '.join(map(str, self.shape))} grid{place}"
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    blocks: list[Block]
+    space: str  # what `ids` count in
+    ids: Array  # (voxels,)
+    rois: dict[str, Array] = field(default_factory=dict)  # each (voxels,) bool
+    table: Table | None = None
+    pictures: Pictures | None = None
+    grid: Grid | None = None  # if set, `ids` are its cells in C order
+    turned: "Recording | None" = (
+        None  # the other way round, if the file does not say which is right
+    )
+    sides: dict[str, slice] = field(default_factory=dict)  # the ids of each hemisphere
+    raw: bool = False  # it could be a time series
+
+    @property
+    def trials(self) -> int:
+        return sum(block.trials for block in self.blocks)
+
+    def only(self, kept: Array) -> "Recording":
+        """Just those voxels."""
+
+        def narrow(block: Block) -> Block:
+            return replace(block, read=lambda start, stop: block.read(start, stop)[:, kept])
+
+        rois = {name: roi[kept] for name, roi in self.rois.items()}
+        return replace(
+            self, blocks=list(map(narrow, self.blocks)), ids=self.ids[kept], rois=rois, turned=None
+        )
+
+
+def from_arrays(
+    name: str, arrays: list[Lazy], axis: int = 0, affine: Array | None = None, scale: float = 1
+) -> Recording:
+    """Trials along `axis` of each array in turn. The other axes are voxels, or a grid of them."""
+    shapes = {tuple(np.delete(array.shape, axis).tolist()) for array in arrays}
+    if len(shapes) > 1:
+        raise InputError(
+            f"{name}'s arrays have different numbers of voxels: {', '.join(str(a.shape) for a in arrays)}."
+        )
+    shape = shapes.pop()
+    voxels = math.prod(shape)
+    limits.check(name, voxels, 20 * limits.VOXELS, "voxels before masking")
+
+    def block(array: Lazy) -> Block:
+        def read(start: int, stop: int) -> Array:
+            values = array.take(axis, start, stop).reshape(stop - start, voxels)
+            return values if scale == 1 else values * np.float32(scale)
+
+        return Block(name, array.shape[axis], voxels, read)
+
+    grid = Grid(shape, affine) if affine is not None or voxels > max(shape, default=1) else None
+    return Recording(
+        name,
+        list(map(block, arrays)),
+        str(grid or f"{voxels:,} columns"),
+        np.arange(voxels),
+        grid=grid,
+    )
+
+
+def from_matrix(name: str, matrix: Lazy) -> Recording:
+    """A matrix whose rows may be trials or voxels."""
+    if len(matrix.shape) != 2:
+        raise InputError(
+            f"{name} has the shape {matrix.shape}.\nGive the responses as (trials, voxels), or as (x, y, z, trials)."
+        )
+    return replace(from_arrays(name, [matrix]), turned=from_arrays(name, [matrix], 1))
+
+
+def coded_regions(codes: Array, names: dict[int, str]) -> dict[str, Array]:
+    return {name: codes == code for code, name in names.items()}
+
+
+def train_then_test(name: str, train: int, test: int, **more: list[str]) -> Table:
+    return Table(name, {"split": ["train"] * train + ["test"] * test, **more})

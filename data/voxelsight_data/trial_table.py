@@ -1,0 +1,164 @@
+"""What is known about each trial, from a trials table or from BIDS event files."""
+
+import re
+from dataclasses import dataclass, field
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import IMAGE_ENDINGS
+from voxelsight_data import limits
+from voxelsight_data.sources import Source
+from voxelsight_data.tables import COLUMNS, HEADER_WITHIN, Rows, column_name, known_in, read_rows
+
+Columns = dict[str, list[str]]
+FIELDS = ("stimulus", "split", "session", "run", "category")
+SPLITS = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("validation", "val", "valid"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("exclude", "excluded"), "exclude"),
+}
+MISSING = {"", "n/a", "na", "nan", "none", "null", "#n/a", "-"}
+REST = {"rest", "blank", "fixation", "baseline"}
+
+
+@dataclass
+class Table:
+    name: str
+    columns: Columns
+    # Per row: "" for a trial, or "rest" or "catch". The responses may or may not include those.
+    roles: list[str] = field(default_factory=list)
+    count_from: int | None = None  # of stimulus numbers, where the format fixes it
+
+    def __post_init__(self) -> None:
+        self.roles = self.roles or [""] * len(next(iter(self.columns.values())))
+
+    def readings(self) -> dict[int, list[int]]:
+        """For each number of responses that would fit, the rows that they stand for."""
+        choices = [
+            [i for i, role in enumerate(self.roles) if role in kept]
+            for kept in (("", "rest", "catch"), ("", "catch"), ("",))
+        ]
+        return {len(rows): rows for rows in choices}
+
+
+def _is_image(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_ENDINGS) or bool(re.fullmatch(r"n\d{8}_\d+", cell))
+
+
+def find_header(name: str, rows: Rows) -> tuple[dict[str, int], Rows]:
+    """The place of each of our columns, and the rows below the header."""
+    at = max(
+        range(min(len(rows), HEADER_WITHIN)),
+        key=lambda i: (known_in(rows[i][1]), sum(map(bool, rows[i][1]))),
+    )
+    header = [column_name(cell) for cell in rows[at][1]]
+    places = {}
+    for ours, spellings in COLUMNS.items():
+        if spelling := next((s for s in spellings if s in header), None):
+            if header.count(spelling) > 1:
+                raise InputError(
+                    f"{name} has two columns called {spelling}.\nRemove or rename one."
+                )
+            places[ours] = header.index(spelling)
+    body = [
+        (line, cells) for line, cells in rows[at + 1 :] if cells != rows[at][1]
+    ]  # joined files repeat it
+    for line, cells in body if places else []:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"Line {line} of {name} has {len(cells)} cells, but its header has {len(header)}.\nPut quotes around a value that holds the separator."
+            )
+    return places, body
+
+
+def _headerless(name: str, rows: Rows) -> dict[str, int]:
+    columns = list(zip(*(cells for _, cells in rows), strict=False))
+    tests = {"stimulus": _is_image, "split": lambda cell: cell.casefold() in SPLITS}
+    places = {
+        ours: [i for i, c in enumerate(columns) if all(map(test, c))]
+        for ours, test in tests.items()
+    }
+    if len(places["stimulus"]) != 1:
+        raise InputError(
+            f"{name} has no header that we know: it starts with {' '.join(rows[0][1])[:80]!r}.\nName its columns in a header row: {', '.join(FIELDS)}."
+        )
+    return {ours: found[0] for ours, found in places.items() if found}
+
+
+def _read(source: Source) -> Table:
+    rows = read_rows(source)
+    places, body = find_header(source.name, rows)
+    if not places or any(map(_is_image, rows[0][1])):
+        places, body = _headerless(source.name, rows), rows
+    limits.check(source.name, len(body), limits.TRIALS, "rows")
+    if not body:
+        raise InputError(f"{source.name} has a header but no trials.")
+    if "stimulus" not in places and any(map(_is_image, body[0][1])):
+        raise InputError(
+            f"{source.name} names images in a column that we do not know.\nCall that column `stimulus`."
+        )
+    columns = {
+        ours: [cells[i] if i < len(cells) else "" for _, cells in body]
+        for ours, i in places.items()
+    }
+    columns = {
+        ours: ["" if cell.casefold() in MISSING else cell for cell in cells]
+        for ours, cells in columns.items()
+    }
+    timed = columns.pop("onset", None) is not None
+    events, shown = columns.pop("event", [""] * len(body)), columns.get("stimulus")
+    roles, previous = [], None
+    for row, event in enumerate(events):
+        labels = [event, *(columns[c][row] for c in ("stimulus", "category") if c in columns)]
+        stimulus = shown and (
+            shown[row],
+            *(columns[c][row] for c in ("session", "run") if c in columns),
+        )
+        if not _is_image(shown[row] if shown else "") and (
+            REST.intersection(map(str.casefold, labels)) or (timed and shown and not shown[row])
+        ):
+            roles.append("rest")
+            continue
+        roles.append(
+            "catch"
+            if re.search(r"\bcatch|one.?back", event.casefold())
+            or (timed and shown and stimulus == previous)
+            else ""
+        )
+        previous = stimulus
+    for row, cell in enumerate(columns.get("split", [])):
+        unseen = roles[row] or (shown and not shown[row] and not cell)
+        if cell.casefold() not in SPLITS and not unseen:
+            raise InputError(
+                f"Line {body[row][0]} of {source.name} has the split {cell!r}.\nEach trial's must be train, validation, test or exclude."
+            )
+    if timed and not shown and any(events):
+        columns.setdefault("category", events)
+    for ours, entity in (("session", "ses"), ("run", "run")):
+        if timed and (found := re.search(rf"(?:^|[_/]){entity}-([A-Za-z0-9]+)", source.name)):
+            columns.setdefault(ours, [found[1]] * len(body))
+    if not columns:
+        raise InputError(
+            f"{source.name} says nothing about its trials.\nGive it one of the columns {', '.join(FIELDS)}."
+        )
+    return Table(source.name, columns, roles)
+
+
+def join_tables(tables: list[Table]) -> Table:
+    first = tables[0]
+    for table in tables:
+        if table.columns.keys() != first.columns.keys():
+            raise InputError(
+                f"{first.name} gives {', '.join(first.columns)}, but {table.name} gives {', '.join(table.columns)}.\nFiles that are joined need the same columns."
+            )
+    columns = {
+        name: [cell for table in tables for cell in table.columns[name]] for name in first.columns
+    }
+    name = first.name if len(tables) == 1 else f"{first.name} with {len(tables) - 1} more"
+    return Table(
+        name, columns, [role for table in tables for role in table.roles], first.count_from
+    )
+
+
+def read_tables(sources: list[Source]) -> Table:
+    return join_tables([_read(source) for source in sources])

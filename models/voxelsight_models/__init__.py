@@ -1,0 +1,1 @@
+"""The science: networks, training, priors and evaluation."""

@@ -1,0 +1,1 @@
+"""GAN-BVRM (Qiao et al. 2020)."""

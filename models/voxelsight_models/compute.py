@@ -1,0 +1,143 @@
+"""Where and how precisely to compute, and moving pictures to and from there."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from voxelsight_data.dataset import Array
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+HOST_CACHE_BYTES = 1.5 * 2**30
+FRUGALITY = int(
+    os.environ.get("VOXELSIGHT_FRUGALITY", 0)
+)  # the worker raises it when memory runs out
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    dtype: torch.dtype = torch.float32  # of activations; trained weights stay in fp32
+    fast: bool = True  # False is plain eager PyTorch, the benchmarks' baseline
+
+    @property
+    def cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    def autocast(self) -> torch.autocast:
+        # Autocast's weight cache cannot be used inside a CUDA graph.
+        mixed = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False)
+
+    def place(self, module: ModuleT) -> ModuleT:
+        module.to(self.device)
+        if self.fast:
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return module
+
+    def freeze(self, module: ModuleT) -> ModuleT:
+        """Ready a network that is never trained: its weights are cast once, not at each call."""
+        return self.place(module).to(self.dtype).eval().requires_grad_(False)
+
+    def fits(self, size: float) -> bool:
+        """Whether `size` bytes can stay on the device and leave room to train."""
+        room = HOST_CACHE_BYTES
+        if self.cuda:
+            spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            room = (torch.cuda.mem_get_info()[0] + spare) / 2
+        return size < room and not FRUGALITY
+
+    def hold(self, data: Tensor) -> Tensor:
+        """`data` on the device if it fits there; otherwise it stays put and is streamed."""
+        return data.to(self.device) if self.fits(data.nbytes) else data
+
+    def batch(self, side: int) -> int:
+        """How many pictures of this side to push through a frozen network at once."""
+        memory = torch.cuda.get_device_properties(self.device).total_memory if self.cuda else 0
+        at_128 = 256 if memory > 20 * 2**30 else 64 if self.cuda else 16
+        return max(1, at_128 * 128**2 // max(side, 64) ** 2 >> FRUGALITY)
+
+    def pictures(self, images: Array | Tensor, side: int | None = None) -> Tensor:
+        """(n, 3, side, side) in [0, 1] on the device, from (n, height, width, 3) uint8."""
+        tensor = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images))
+        pictures = tensor.to(self.device).permute(0, 3, 1, 2) / 255
+        return resize(pictures if self.fast else pictures.contiguous(), side)
+
+    def batches(self, images: Array | Tensor, side: int) -> Iterator[Tensor]:
+        step = self.batch(side)
+        for start in range(0, len(images), step):
+            yield self.pictures(images[start : start + step], side)
+
+    @torch.no_grad()
+    def map(
+        self, function: Callable[[Tensor], Tensor], images: Array | Tensor, side: int
+    ) -> Tensor:
+        """`function` of every image, in batches."""
+        return torch.cat([function(pictures) for pictures in self.batches(images, side)])
+
+
+@cache
+def best_compute() -> Compute:
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Compute(torch.device("cuda", 0), torch.bfloat16 if native else torch.float16)
+    native = torch.cpu._is_avx512_bf16_supported()
+    return Compute(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+
+
+def exact_compute() -> Compute:
+    """The same device in fp32, for scores and for answers that must not depend on their batch."""
+    return Compute(best_compute().device)
+
+
+def resize(pictures: Tensor, side: int | None) -> Tensor:
+    if side is None or pictures.shape[-1] == side:
+        return pictures
+    if pictures.shape[-1] <= 16 < side:  # figures made of a few cells were shown with hard edges
+        return F.interpolate(pictures.float(), (side, side), mode="nearest-exact")
+    if side <= 16:
+        return F.adaptive_avg_pool2d(pictures.float(), side)
+    shrinking = pictures.shape[-1] > side
+    return F.interpolate(pictures.float(), (side, side), mode="bilinear", antialias=shrinking)
+
+
+def to_uint8(pictures: Tensor) -> Tensor:
+    """(..., side, side, 3) uint8 on the host, from (..., 3, side, side) in [0, 1]."""
+    levels = pictures.detach().float().clamp(0, 1).mul(255).round().to(torch.uint8)
+    return levels.movedim(-3, -1).contiguous().cpu()
+
+
+def in_even_batches(
+    function: Callable[..., Tensor], size: int, *tensors: Tensor
+) -> Iterator[Tensor]:
+    """`function` of batches padded to one size, so that no row's rounding depends on its company."""
+    for parts in zip(*(tensor.split(size) for tensor in tensors), strict=True):
+        rows = torch.arange(size).clamp_max(len(parts[0]) - 1)
+        yield function(*(part[rows] for part in parts))[: len(parts[0])]
+
+
+def gather(sets: list[tuple[Array, Array]], side: int, most: int | None = None) -> Tensor:
+    """(n, side, side, 3) uint8 on the host: the given rows of each array, or `most` evenly spaced."""
+    which = np.concatenate([np.full(len(rows), i) for i, (_, rows) in enumerate(sets)])
+    rows = np.concatenate([rows for _, rows in sets])
+    if most and most < len(rows):
+        chosen = np.linspace(0, len(rows) - 1, most).astype(int)
+        which, rows = which[chosen], rows[chosen]
+    result, compute = torch.empty(len(rows), side, side, 3, dtype=torch.uint8), exact_compute()
+    for i, (images, _) in enumerate(sets):
+        mine = np.flatnonzero(which == i)
+        for part in np.array_split(mine, 1 + len(mine) // 64):
+            result[part] = to_uint8(compute.pictures(images[rows[part]], side))
+    return result
+
+
+def grey(pictures: Tensor) -> Tensor:
+    """(n, 1, side, side) luminance, with scikit-image's weights."""
+    red, green, blue = pictures.split(1, dim=1)
+    return 0.2125 * red + 0.7154 * green + 0.0721 * blue

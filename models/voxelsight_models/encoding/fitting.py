@@ -1,0 +1,152 @@
+"""Fitting an encoder to a subject: predict, calibrate, choose voxels, build the evaluator."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from scipy.stats import norm
+from torch import Tensor
+
+from voxelsight.schemas.errors import VoxelsightError
+from voxelsight.schemas.options import EncoderOptions
+from voxelsight.schemas.work import Monitor, Summary
+from voxelsight_models.compute import Compute
+from voxelsight_models.encoding import etecrm, ridge
+from voxelsight_models.encoding.appearance import Appearance
+from voxelsight_models.encoding.encoder import Encoder
+from voxelsight_models.encoding.evaluator import mse_evaluator, whitened_evaluator
+from voxelsight_models.regression import correlate
+from voxelsight_models.subject import Pairs, Subject
+from voxelsight_models.training import Curves, train
+
+AUTO_THRESHOLD = {"mse": 0.27, "whitened": 0.1}
+
+
+@dataclass(frozen=True)
+class Fit:
+    network: ridge.FrozenFeatures | etecrm.Etecrm
+    readout: Tensor  # (the network's outputs, covered)
+    covered: Tensor  # the voxels that it predicts
+    fitted: tuple[Tensor, Pairs]  # predictions (stimuli, covered) for stimuli that it was fitted to
+    held_out: tuple[Tensor, Pairs]  # and for stimuli that it was not
+    curves: Curves = field(default_factory=dict)
+
+
+def fit_ridge(subject: Subject, options: EncoderOptions, compute: Compute, monitor: Monitor) -> Fit:
+    pairs = subject.both.averaged()
+    images, responses = (
+        subject.images(pairs, options.input_size),
+        pairs.responses.to(compute.device),
+    )
+    network = compute.place(ridge.FrozenFeatures(options, compute))
+    network.fit(images)
+    features = compute.map(network, images, options.input_size)
+    held_out = ridge.cross_validate(features, responses, monitor)
+    readout = ridge.fit_windows(features, responses)
+    # The folds' predictions are centred; give them the offset that the full fit's have.
+    fitted = features @ readout
+    covered = torch.arange(subject.voxels)
+    return Fit(network, readout, covered, (fitted, pairs), (held_out + fitted.mean(0), pairs))
+
+
+def fit_etecrm(
+    subject: Subject, options: EncoderOptions, compute: Compute, monitor: Monitor, seed: int
+) -> Fit:
+    areas: dict[str, list[int]] = {}
+    for name in etecrm.AREAS:  # regions may overlap, and a voxel is predicted once
+        if own := set(subject.areas.get(name, [])).difference(*areas.values()):
+            areas[name] = sorted(own)
+    areas = areas or {"all": list(range(subject.voxels))}
+    covered = torch.tensor([column for columns in areas.values() for column in columns])
+    torch.manual_seed(seed)
+    sizes = {name: len(columns) for name, columns in areas.items()}
+    network = compute.place(etecrm.Etecrm(sizes, options.input_size, compute))
+    sides = subject.train.averaged(), subject.validation.averaged()
+    data = [
+        (pairs.responses[:, covered], subject.images(pairs, options.input_size)) for pairs in sides
+    ]
+    curves = train(
+        etecrm.etecrm_training(network, data[0], data[1], options, compute), compute, monitor, seed
+    )
+    fitted, held_out = (compute.map(network, images, options.input_size) for _, images in data)
+    readout = torch.eye(len(covered), device=compute.device)
+    return Fit(network, readout, covered, (fitted, sides[0]), (held_out, sides[1]), curves)
+
+
+def beats_chance(predicted: Tensor, responses: Tensor) -> bool:
+    """Whether held-out predictions (stimuli, voxels) match at p < 0.01, together or in one voxel."""
+    stimuli, voxels = responses.shape
+    first, second = (
+        torch.nn.functional.normalize(x - x.mean(0), dim=0) for x in (predicted, responses)
+    )
+    matches = first @ second.T
+    # Cross-validation uses each pair of stimuli twice, which can double the variance under chance.
+    together = matches.trace() / (2 * matches.square().sum() / (stimuli - 1)).sqrt()
+    best = (first * second).sum(0).max() * math.sqrt(stimuli / 2)
+    return bool(together > norm.isf(0.005) or best > norm.isf(0.005 / voxels))
+
+
+def fit_encoder(
+    subject: Subject, options: EncoderOptions, compute: Compute, monitor: Monitor, seed: int
+) -> tuple[Encoder, Summary]:
+    if options.model == "ridge":
+        fit = fit_ridge(subject, options, compute, monitor)
+    else:
+        fit = fit_etecrm(subject, options, compute, monitor, seed)
+
+    def measured(pairs: Pairs) -> Tensor:
+        return pairs.responses[:, fit.covered].to(compute.device)
+
+    predicted, pairs = fit.held_out if options.select_on == "held-out" else fit.fitted
+    responses = measured(pairs)
+    r, held_out_r = (
+        correlate(predicted, responses),
+        correlate(fit.held_out[0], measured(fit.held_out[1])),
+    )
+    threshold = (
+        AUTO_THRESHOLD[options.evaluator] if options.threshold == "auto" else options.threshold
+    )
+    kept = (r > threshold).nonzero()[:, 0]
+    if not len(kept) or not beats_chance(fit.held_out[0], measured(fit.held_out[1])):
+        cause = (
+            "its held-out predictions are no better than chance"
+            if len(kept)
+            else f"no voxel has r above {threshold:g}"
+        )
+        raise VoxelsightError(
+            f"The encoder explains too little: {cause} (best r {float(r.max()):.2f}, over {len(predicted):,} stimuli).\n"
+            "Check with `voxelsight inspect` that each trial is paired with its image. "
+            "The methods ridge and hsgan need no encoder."
+        )
+    predicted, responses = predicted[:, kept], responses[:, kept]
+    scale = r[kept] * responses.std(0) / predicted.std(0).clamp_min(1e-12)
+    bias = responses.mean(0) - scale * predicted.mean(0)
+    voxels = fit.covered.to(compute.device)[kept]
+    if options.evaluator == "mse":
+        evaluator = mse_evaluator(voxels)
+    else:
+        residuals = responses - (scale * predicted + bias)
+        signal, repeats = scale * fit.fitted[0][:, kept], pairs.repeats.to(compute.device)
+        evaluator = whitened_evaluator(voxels, signal, residuals, repeats, options.model_error)
+    appearance = Appearance.find(subject.images(subject.train.averaged(), 64).numpy(), options)
+    weight = evaluator.project(fit.readout[:, kept] * scale)
+    encoder = Encoder(options, appearance, fit.network, weight, evaluator.project(bias), evaluator)
+
+    accuracy = torch.full((subject.voxels,), torch.nan).index_put_((fit.covered,), held_out_r.cpu())
+    regions = {name: accuracy[columns] for name, columns in subject.rois.items()}
+    return encoder, {
+        "median_r": float(held_out_r.median()),
+        "threshold": threshold,
+        "voxels_kept": len(kept),
+        "voxels_modelled": len(fit.covered),
+        "grey": appearance.grey,
+        "aperture": appearance.aperture,
+        "regions": {name: _spread(r) for name, r in regions.items() if not r.isnan().all()},
+        "curves": fit.curves,
+    }
+
+
+def _spread(r: Tensor) -> Summary:
+    """A region's held-out accuracies at each twentieth, from its worst voxel to its best."""
+    quantiles = r.nanquantile(torch.linspace(0, 1, 21)).tolist()
+    return {"voxels": int(r.isfinite().sum()), "r": [round(value, 3) for value in quantiles]}

@@ -1,0 +1,34 @@
+"""The network behind judged identification. Nothing is trained, selected or ranked with it."""
+
+from functools import lru_cache
+
+from timm.layers import resample_abs_pos_embed
+from torch import Tensor, nn
+
+from voxelsight_models import weights
+from voxelsight_models.backbones import Normalise
+from voxelsight_models.compute import Compute
+
+SIDE = 112
+
+
+class Judge(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.normalise = Normalise()
+        self.net = weights.load("dinov2")
+        grid = [SIDE // 14] * 2
+        self.net.pos_embed = nn.Parameter(resample_abs_pos_embed(self.net.pos_embed, grid))
+        self.net.patch_embed.set_input_size((SIDE, SIDE))
+
+    def forward(self, pictures: Tensor) -> list[Tensor]:
+        """The normalised patch tokens of the sixth block and of the last, each (n, values)."""
+        blocks = self.net.forward_intermediates(
+            self.normalise(pictures), [5, 11], norm=True, output_fmt="NLC", intermediates_only=True
+        )
+        return [tokens.flatten(1) for tokens in blocks]
+
+
+@lru_cache(1)
+def judge(compute: Compute) -> Judge:
+    return compute.freeze(Judge())

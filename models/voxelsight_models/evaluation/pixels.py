@@ -1,0 +1,98 @@
+"""Metrics on pixels. Pictures are (n, 3, side, side) in [0, 1], and each result is (n,)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from voxelsight_models.compute import grey
+from voxelsight_models.regression import correlate
+
+WINDOW, SIGMA = 11, 1.5
+C1, C2 = 0.01**2, 0.03**2
+HISTOGRAM_BINS, INFORMATION_BINS = 256, 32
+
+
+def mse(first: Tensor, second: Tensor) -> Tensor:
+    return (first - second).square().mean((1, 2, 3))
+
+
+def pixel_correlation(first: Tensor, second: Tensor) -> Tensor:
+    return correlate(first.flatten(1), second.flatten(1), 1)
+
+
+def _gaussian(device: torch.device) -> Tensor:
+    return (-((torch.arange(WINDOW, device=device) - WINDOW // 2) ** 2) / (2 * SIGMA**2)).softmax(0)
+
+
+def ssim(first: Tensor, second: Tensor) -> Tensor:
+    """On grey levels, with a Gaussian window and population covariances."""
+    side = first.shape[-1]
+    band = F.conv1d(
+        torch.eye(side, device=first.device)[:, None], _gaussian(first.device)[None, None]
+    )[:, 0]
+    x, y = grey(first)[:, 0] - 0.5, grey(second)[:, 0] - 0.5  # centred, to keep fp32 exact enough
+    mx, my, squares, xy = (band.T @ m @ band for m in (x, y, x * x + y * y, x * y))
+    structure = (2 * (xy - mx * my) + C2) / (squares - mx * mx - my * my + C2)
+    mx, my = mx + 0.5, my + 0.5
+    return ((2 * mx * my + C1) / (mx * mx + my * my + C1) * structure).mean((1, 2))
+
+
+def _windows(strip: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Weighted deviations (places, n, 121), means and variances (places, n) along a strip of rows."""
+    weights = torch.outer(*[_gaussian(strip.device)] * 2).flatten()
+    patches = strip.unfold(2, WINDOW, 1).permute(2, 0, 1, 3).flatten(2)
+    mean = patches @ weights
+    deviations = (patches - mean[..., None]).mul_(weights.sqrt())
+    return deviations, mean, torch.linalg.vector_norm(deviations, dim=2).square()
+
+
+def ssim_matrix(first: Tensor, second: Tensor) -> Tensor:
+    """(n, m): `ssim` of every pair. At one place, all pairs' covariances are one matrix product."""
+    x, y = grey(first)[:, 0], grey(second)[:, 0]
+    places = x.shape[-1] - WINDOW + 1
+    total = x.new_zeros(len(x), len(y))
+    step = max(1, (2**24 if x.is_cuda else 2**18) // total.numel())  # what the cache holds
+    for row in range(places):
+        (dx, mx, vx), (dy, my, vy) = (_windows(z[:, row : row + WINDOW]) for z in (x, y))
+        # Each of SSIM's other three factors is a sum or a product of one term from each side.
+        ax, ay, bx, by = mx * mx + C1, my * my, vx + C2, vy
+        left = torch.stack([ax * bx, ax, bx, torch.ones_like(ax)], 2)
+        right = torch.stack([torch.ones_like(ay), by, ay, ay * by], 1)
+        means_x, means_y = (
+            F.pad(2 * mx[..., None], (0, 1), value=C1),
+            F.pad(my[:, None], (0, 0, 0, 1), value=1.0),
+        )
+        for start in range(0, places, step):
+            at = slice(start, start + step)
+            above = (dx[at] @ dy[at].mT).add_(C2 / 2).mul_(means_x[at] @ means_y[at])
+            total += above.div_(left[at] @ right[at]).sum(0)
+    return total * (2 / places**2)
+
+
+def _bins(pictures: Tensor, count: int) -> Tensor:
+    """(n, pixels): the bin of each 8-bit grey level."""
+    return (grey(pictures).flatten(1) * 255).round().long() * count // 256
+
+
+def _shares(bins: Tensor, count: int) -> Tensor:
+    counts = torch.zeros(len(bins), count, device=bins.device)
+    return counts.scatter_add_(1, bins, torch.ones_like(bins, dtype=counts.dtype)) / bins.shape[1]
+
+
+def histogram_similarity(first: Tensor, second: Tensor) -> Tensor:
+    """HS-GAN's equation 13, over the bins that are not empty in both."""
+    a, b = (
+        _shares(_bins(pictures, HISTOGRAM_BINS), HISTOGRAM_BINS) for pictures in (first, second)
+    )
+    return (torch.minimum(a, b) / torch.maximum(a, b)).nanmean(1)
+
+
+def mutual_information(first: Tensor, second: Tensor) -> Tensor:
+    """Equation 14, in nats."""
+    count = INFORMATION_BINS
+    a, b = _bins(first, count), _bins(second, count)
+    alone, other, joint = (
+        torch.special.entr(_shares(bins, count**2)).sum(1) for bins in (a, b, a * count + b)
+    )
+    information: Tensor = alone + other - joint
+    return information

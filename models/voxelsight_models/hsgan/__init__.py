@@ -1,0 +1,1 @@
+"""HS-GAN (Meng and Yang 2024)."""

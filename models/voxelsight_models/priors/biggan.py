@@ -1,0 +1,184 @@
+"""BigGAN-deep-128 at truncation 1, as a fast forward pass on the package's weights."""
+
+import logging
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from voxelsight_models import weights
+from voxelsight_models.compute import Compute
+from voxelsight_models.priors.layers import Affine, FusedConv
+
+NOISE = 128
+CLASSES = 1000
+TOLERANCE = 1e-2
+log = logging.getLogger(__name__)
+
+
+def _weight(layer: Any) -> Tensor:
+    """A layer's weight with its spectral norm applied."""
+    weight: Tensor = layer.weight_orig
+    return weight / float(layer.weight_u @ weight.flatten(1) @ layer.weight_v)
+
+
+class Norms(nn.Module):
+    """Every batch norm's scale and shift, which are linear in the condition, in one product."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, norms: list[Any]) -> None:
+        super().__init__()
+        slopes, constants = [], []
+        for norm in norms:
+            gain, mean = (norm.running_vars[-1] + norm.eps).rsqrt(), norm.running_means[-1]
+            if norm.conditional:
+                scale, offset, base, shift = _weight(norm.scale).T, _weight(norm.offset).T, gain, 0
+            else:
+                scale = offset = torch.zeros(2 * NOISE, len(gain))
+                base, shift = norm.weight * gain, norm.bias
+            slopes += [scale * gain, offset - scale * gain * mean]
+            constants += [base, shift - base * mean]
+        self.sizes = [len(constant) for constant in constants]
+        self.register_buffer("weight", torch.cat(slopes, 1))
+        self.register_buffer("bias", torch.cat(constants))
+
+    def forward(self, condition: Tensor) -> list[Affine]:
+        parts = torch.addmm(self.bias, condition, self.weight).split(self.sizes, 1)
+        return list(zip(parts[::2], parts[1::2], strict=True))
+
+
+class Block(nn.Module):
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        layers = [block.conv_0, block.conv_1, block.conv_2, block.conv_3]
+        self.convs = nn.ModuleList(
+            FusedConv(_weight(layer), layer.bias.data, double=block.up_sample and i == 1)
+            for i, layer in enumerate(layers)
+        )
+
+    def forward(self, x: Tensor, norms: Sequence[Affine], last: Affine | None) -> Tensor:
+        y = self.convs[0](x, before=norms[0], after=norms[1])
+        y = self.convs[2](self.convs[1](y, after=norms[2]), after=norms[3])
+        result: Tensor = self.convs[3](y, skip=x, after=last)
+        return result
+
+
+class Attention(nn.Module):
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.query = FusedConv(_weight(layer.snconv1x1_theta))
+        self.key = FusedConv(_weight(layer.snconv1x1_phi))
+        self.value = FusedConv(_weight(layer.snconv1x1_g))
+        self.out = FusedConv(_weight(layer.snconv1x1_o_conv) * layer.gamma)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = self.query(x), F.max_pool2d(self.key(x), 2), F.max_pool2d(self.value(x), 2)
+        query, key, value = (
+            part.flatten(2).mT[:, None] for part in maps
+        )  # (n, 1, places, channels)
+        attended = F.scaled_dot_product_attention(query, key, value, scale=1.0)
+        result: Tensor = self.out(attended[:, 0].mT.unflatten(2, x.shape[2:]), skip=x)
+        return result
+
+
+class FastBigGan(nn.Module):
+    """Codes (n, 129), noise then the class's number, to pictures (n, 3, 128, 128) in [0, 1]."""
+
+    embeddings: Tensor
+
+    def __init__(self, package: Any, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        generator = package.generator
+        blocks = [layer for layer in generator.layers if hasattr(layer, "conv_0")]
+        self.attend_before = package.config.attention_layer_position
+        self.register_buffer("embeddings", package.embeddings.weight.T.contiguous())
+        self.norms = Norms(
+            [getattr(b, f"bn_{i}") for b in blocks for i in range(4)] + [generator.bn]
+        )
+        self.start = nn.Linear(2 * NOISE, generator.gen_z.out_features)
+        self.start.load_state_dict(
+            {"weight": _weight(generator.gen_z), "bias": generator.gen_z.bias}
+        )
+        self.blocks = nn.ModuleList(Block(block) for block in blocks)
+        self.attention = Attention(generator.layers[self.attend_before])
+        # Only 3 of the last convolution's 128 outputs are used. Taking its 27 products first, and
+        # then adding neighbours, reads the widest tensor once instead of nine times.
+        products = _weight(generator.conv_to_rgb)[:3].permute(0, 2, 3, 1).reshape(27, -1, 1, 1)
+        gather = F.pad(
+            torch.eye(27).view(3, 3, 3, 27).permute(0, 3, 1, 2), (0, 0, 0, 0, 0, 5, 0, 13)
+        )
+        self.to_rgb = nn.Sequential(
+            FusedConv(F.pad(products, (0, 0, 0, 0, 0, 0, 0, 5))),
+            FusedConv(gather, F.pad(generator.conv_to_rgb.bias[:3], (0, 13))),
+        )
+        self.dtype = dtype
+        for part in (self.blocks, self.attention, self.to_rgb):
+            part.to(dtype)
+        Compute(device).place(self).requires_grad_(False)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        noise, classes = codes[:, :NOISE].float(), codes[:, NOISE].long()
+        condition = torch.cat([noise, self.embeddings[classes]], 1)
+        norms = self.norms(condition)
+        x = self.start(condition).to(self.dtype).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
+        for i, block in enumerate(self.blocks):
+            if i == self.attend_before:
+                x = self.attention(x)
+            x = block(x, norms[4 * i : 4 * i + 4], norms[-1] if i == len(self.blocks) - 1 else None)
+        logits: Tensor = self.to_rgb(x)[:, :3]
+        return (2 * logits.float()).sigmoid()  # (tanh + 1) / 2
+
+
+def sample_codes(count: int, classes: Sequence[int], generator: torch.Generator) -> Tensor:
+    noise = nn.init.trunc_normal_(torch.empty(count, NOISE), generator=generator)  # within 2 sigma
+    chosen = torch.tensor(classes)[torch.randint(len(classes), (count, 1), generator=generator)]
+    return torch.cat([noise, chosen], 1).half()  # whole numbers up to 2,048 are exact
+
+
+def package_pass(package: Any, codes: Tensor) -> Tensor:
+    """The package's own pictures, in [-1, 1]."""
+    classes = F.one_hot(codes[:, NOISE].long(), CLASSES).float()
+    pictures: Tensor = package(codes[:, :NOISE].float(), classes, 1.0)
+    return pictures
+
+
+def relative_error(fast: Tensor, expected: Tensor) -> float:
+    return float((2 * fast.cpu() - 1 - expected.cpu()).norm() / expected.norm())
+
+
+@lru_cache(1)
+def load_biggan(device: torch.device) -> FastBigGan:
+    """In fp16 on a GPU, if that agrees with the package on this checkpoint; otherwise in fp32."""
+    package = weights.load("biggan")
+    codes = sample_codes(4, range(CLASSES), torch.Generator().manual_seed(0))
+    expected = package_pass(package, codes)
+    for dtype in (torch.float16, torch.float32)[device.type != "cuda" :]:
+        fast = FastBigGan(package, device, dtype)
+        error = relative_error(fast(codes.to(device)), expected)
+        if error < TOLERANCE:
+            return fast
+        log.warning("BigGAN in %s differs from the package's pass by %.3g", dtype, error)
+    raise weights.MissingWeights(
+        "These BigGAN weights do not give the package's pictures, even in full precision.\n"
+        "Replace them with `voxelsight weights add biggan FILE`."
+    )
+
+
+class BigGanPrior:
+    side = 128
+    free = NOISE
+
+    def __init__(self, compute: Compute, classes: Sequence[int] | None = None) -> None:
+        self.network, self.classes = load_biggan(compute.device), classes or range(CLASSES)
+        self.batch = compute.batch(self.side) if compute.cuda else 4  # a CPU's cache holds few
+
+    def sample(self, rows: range, generator: torch.Generator) -> Tensor:
+        return sample_codes(len(rows), self.classes, generator)
+
+    def render(self, codes: Tensor) -> Tensor:
+        return torch.cat([self.network(part) for part in codes.split(self.batch)])

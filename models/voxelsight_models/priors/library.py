@@ -1,0 +1,31 @@
+"""An image set as a prior. A code is an image's row."""
+
+import torch
+from torch import Tensor
+
+from voxelsight_data.dataset import Array
+from voxelsight_models.compute import Compute
+
+
+class LibraryPrior:
+    free = 0
+
+    def __init__(self, sets: list[Array], compute: Compute, allowed: Tensor | None = None) -> None:
+        """`allowed` is the codes (n, 2) that may be sampled: which set, and which row of it."""
+        self.sets, self.compute, self.allowed = sets, compute, allowed
+        self.side = max(images.shape[1] for images in sets)
+
+    def sample(self, rows: range, generator: torch.Generator) -> Tensor:
+        assert self.allowed is not None
+        return self.allowed[rows.start : rows.stop]
+
+    def render(self, codes: Tensor) -> Tensor:
+        pictures = torch.empty(len(codes), self.side, self.side, 3, device=codes.device).permute(
+            0, 3, 1, 2
+        )
+        for which, images in enumerate(self.sets):
+            if (mine := codes[:, 0] == which).any():
+                pictures[mine] = self.compute.pictures(
+                    images[codes[mine, 1].cpu().numpy()], self.side
+                )
+        return pictures

@@ -1,0 +1,1 @@
+"""The catalogue's steps: folders in, a folder out."""

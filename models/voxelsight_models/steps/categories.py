@@ -1,0 +1,80 @@
+"""Fitting the category decoder, as a step."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.groups import GROUPS
+from voxelsight.schemas.options import CategoryOptions
+from voxelsight.schemas.work import Summary, Work
+from voxelsight_data.dataset import Dataset
+from voxelsight_models.backbones import resnet
+from voxelsight_models.bvrm.categories import CategoryDecoder, fit_categories
+from voxelsight_models.compute import best_compute
+from voxelsight_models.steps.inputs import subject_of
+from voxelsight_models.storage import load_facts, load_tensors, save_model
+
+
+def trial_labels(dataset: Dataset, rows: list[int], options: CategoryOptions) -> list[str]:
+    """Each trial's category, or "" if it has none."""
+    trials = dataset.trials
+    if options.source != "classifier":
+        return [trials.category[row] if trials.category else "" for row in rows]
+    groups, compute = options.classes or GROUPS, best_compute()
+    stimuli = sorted({trials.stimulus[row] for row in rows if trials.stimulus[row] >= 0})
+    if not stimuli:
+        return [""] * len(rows)
+    probability = compute.map(
+        resnet(options.classifier, compute).classify, dataset.images[stimuli], 224
+    )
+    best = torch.stack([probability[:, classes].sum(1) for classes in groups.values()]).argmax(0)
+    labels = {
+        stimulus: list(groups)[group]
+        for stimulus, group in zip(stimuli, best.tolist(), strict=True)
+    }
+    return [labels.get(trials.stimulus[row], "") for row in rows]
+
+
+def fit(work: Work[CategoryOptions]) -> Summary:
+    subject = subject_of(work)
+    labels = trial_labels(subject.dataset, subject.rows, work.options)
+    names = sorted(set(labels) - {""})
+    if len(names) < 2:
+        raise InputError(
+            "Decoding categories needs at least two among the training trials.\nAdd a `category` column, or set categories.source=none."
+        )
+    numbers = torch.tensor([names.index(label) if label else -1 for label in labels])
+    regions = list((subject.areas or subject.rois).values())
+    model, curves = fit_categories(
+        subject.both.responses[numbers >= 0],
+        numbers[numbers >= 0],
+        regions,
+        work.options,
+        work.monitor,
+        work.seed,
+    )
+    save_model(work.out, model.state_dict(), options=work.options.model_dump(), names=names)
+    trials = subject.dataset.trials
+    by_stimulus = {
+        trials.names[trials.stimulus[row]]: label
+        for row, label in zip(subject.rows, labels, strict=True)
+    }
+    (work.out / "labels.json").write_text(json.dumps(by_stimulus, indent=0))
+    return subject.save(work.out) | {
+        "majority": Counter(filter(None, labels)).most_common(1)[0][0],
+        "categories": names,
+        "curves": curves,
+    }
+
+
+def decode_categories(folder: Path, responses: Tensor) -> list[str]:
+    facts, tensors = load_facts(folder), load_tensors(folder)
+    model = CategoryDecoder(
+        tensors["voxels"], len(facts["names"]), CategoryOptions(**facts["options"])
+    )
+    model.load_state_dict(tensors)
+    return [facts["names"][number] for number in model.eval()(responses).argmax(1).tolist()]

@@ -1,0 +1,86 @@
+"""HS-GAN's second stage as a step, and reconstructing with it."""
+
+import torch
+from torch import Tensor
+
+from voxelsight.schemas.options import DecoderOptions
+from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight_data.copies import fingerprints
+from voxelsight_data.dataset import Array
+from voxelsight_data.regions import HIGHER
+from voxelsight_models.compute import best_compute, in_even_batches, to_uint8
+from voxelsight_models.hsgan.networks import Decoder
+from voxelsight_models.hsgan.stages import decoder_training, encode, fit_ridge_decoder
+from voxelsight_models.hsgan.stored import StoredDecoder, load_decoder, load_generator
+from voxelsight_models.reconstruction import Reconstruction, Targets
+from voxelsight_models.steps.inputs import refuse_seen, stimuli_of, subject_of
+from voxelsight_models.subject import Scaling
+from voxelsight_models.training import Curves, train
+
+RESTORED_SPREAD = 0.8  # of the true latents'; regression shrinks toward the mean, which looks grey
+
+
+def train_decoder(work: Work[DecoderOptions]) -> Summary:
+    options, subject, compute = work.options, subject_of(work), best_compute()
+    refuse_seen(
+        work.one("generator"),
+        fingerprints(subject.dataset.images[stimuli_of(work, subject.dataset, "test")]),
+    )
+    model = load_generator(work.one("generator").path, compute).model
+    higher = sorted({column for area in HIGHER for column in subject.areas.get(area, [])})
+    torch.manual_seed(work.seed)
+    network = compute.place(
+        Decoder(
+            subject.voxels, torch.tensor(higher or range(subject.voxels)), model.encoder, options
+        )
+    )
+    work.monitor.progress(0, "computing frozen features")
+    averaged = subject.train.averaged()
+    latents = encode(model, subject.images(averaged, model.options.size), compute)
+    curves: Curves = {}
+    if options.model == "ridge":
+        fit_ridge_decoder(network, averaged.responses.to(compute.device), latents)
+    else:
+        sides = [
+            (pairs.responses, subject.images(pairs, model.options.size))
+            for pairs in (subject.train, subject.validation)
+        ]
+        curves = train(
+            decoder_training(network, model, sides[0], sides[1], options, compute),
+            compute,
+            work.monitor,
+            work.seed,
+        )
+    centre, gain = latents.mean(0), options.gain
+    if gain == "auto":
+        decoded = network.requires_grad_(False)(subject.validation.responses.to(compute.device))
+        gain = float(
+            (
+                RESTORED_SPREAD
+                * (latents - centre).std()
+                / (decoded - centre).std().clamp_min(1e-6)
+            ).clamp(1, 3)
+        )
+    StoredDecoder(network, centre, gain).save(work.out, subject.voxels, options)
+    return subject.save(work.out) | {"gain": gain, "higher_voxels": len(higher), "curves": curves}
+
+
+class HsGan:
+    def __init__(self, model: Input) -> None:
+        self.scaling, self.compute = Scaling.load(model.path), best_compute()
+        self.generator = load_generator(model.part("generator").path, self.compute)
+        self.decoder = load_decoder(model.path, model.part("generator").path, self.compute)
+
+    def _render(self, latents: Tensor) -> Tensor:
+        return to_uint8(self.generator.model.generator(latents))
+
+    def __call__(self, targets: Targets, monitor: Monitor) -> Reconstruction:
+        batches = in_even_batches(
+            lambda responses: self._render(self.decoder(responses)), 8, targets.responses
+        )
+        return Reconstruction(torch.cat([*batches]))
+
+    def ceiling(self, images: Array) -> Tensor:
+        return torch.cat(
+            [*map(self._render, encode(self.generator.model, images, self.compute).split(16))]
+        )

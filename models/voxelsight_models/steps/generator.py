@@ -1,0 +1,67 @@
+"""HS-GAN's first stage, as a step."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import GeneratorOptions
+from voxelsight.schemas.work import Summary, Work
+from voxelsight_data.copies import find_copies, fingerprints
+from voxelsight_data.dataset import Array
+from voxelsight_models.compute import best_compute, gather
+from voxelsight_models.hsgan.networks import Autoencoder
+from voxelsight_models.hsgan.stages import encode, generator_training
+from voxelsight_models.hsgan.stored import StoredGenerator
+from voxelsight_models.regression import principal_axes
+from voxelsight_models.steps.inputs import dataset_of, extra_images, stimuli_of
+from voxelsight_models.training import train
+
+COMPONENTS = 512
+
+
+def _training_stimuli(work: Work[GeneratorOptions]) -> tuple[list[tuple[Array, Array]], list[str]]:
+    if not work.all("dataset"):
+        raise InputError(
+            "A generator needs `images`, or a `dataset` whose training stimuli it can use."
+        )
+    dataset = dataset_of(work)
+    # In the order of their hashes, so that the order in which a subject saw them does not matter.
+    rows = np.array(
+        sorted(stimuli_of(work, dataset, "train"), key=dataset.trials.hashes.__getitem__), int
+    )
+    test = stimuli_of(work, dataset, "test")
+    copies = dict(
+        find_copies(fingerprints(dataset.images[rows]), fingerprints(dataset.images[test]))
+    )
+    return [(dataset.images, np.delete(rows, list(copies)))], [
+        dataset.trials.hashes[test[i]] for i in copies.values()
+    ]
+
+
+def fit_generator(images: Tensor, work: Work[GeneratorOptions]) -> Summary:
+    compute = best_compute()
+    torch.manual_seed(work.seed)
+    model = compute.place(Autoencoder(work.options))
+    work.monitor.progress(0, "computing frozen features")
+    curves = train(generator_training(model, images, compute), compute, work.monitor, work.seed)
+    latents = encode(model, images[:: 1 + len(images) // 10_000], compute)
+    axes, spread = principal_axes(latents - latents.mean(0), COMPONENTS)
+    prints = torch.from_numpy(fingerprints(images.numpy()))
+    StoredGenerator(model, latents.mean(0), spread[:, None] * axes, prints, compute).save(work.out)
+    return {"images": len(images), "curves": curves}
+
+
+def train_generator(work: Work[GeneratorOptions]) -> Summary:
+    extra = bool(work.all("images")) and work.options.extra_images != 0
+    sets, copied = extra_images(work) if extra else _training_stimuli(work)
+    images = gather(sets, work.options.size, work.options.extra_images if extra else None)
+    if len(images) < 2:
+        raise InputError(
+            f"The generator has {len(images)} images to train on, once {len(copied):,} copies of stimuli are left out.\n"
+            "Give extra images that are not the stimuli, or none at all."
+        )
+    return fit_generator(images, work) | {
+        "trained_on": "extra images" if extra else "training stimuli",
+        "copies_left_out": copied,
+    }

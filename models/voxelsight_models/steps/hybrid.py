@@ -1,0 +1,72 @@
+"""The hybrid as a step, and reconstructing with it."""
+
+import torch
+from torch import Tensor
+
+from voxelsight.schemas.options import HybridOptions
+from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight_models.compute import best_compute, gather, in_even_batches, to_uint8
+from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.hybrid import Expectation, fit_expectation, refine_latents
+from voxelsight_models.reconstruction import Reconstruction, Targets
+from voxelsight_models.steps.decoder import HsGan
+from voxelsight_models.steps.inputs import extra_images, same_voxels, subject_of
+from voxelsight_models.storage import load_tensors, save_model
+
+MAX_IMAGES = 20_000
+
+
+def make(work: Work[HybridOptions]) -> Summary:
+    compute, subject = best_compute(), subject_of(work)
+    scaling = same_voxels(work.one("decoder"), work.one("encoder"))
+    encoder = load_encoder(work.one("encoder").path, compute)
+    sets, copied = extra_images(work)
+    sets.append((subject.dataset.images, subject.both.averaged().stimuli))
+    images = gather(sets, max(work.options.input_size, encoder.options.input_size), MAX_IMAGES)
+    expectation, curves = fit_expectation(
+        images, encoder, work.options, compute, work.monitor, work.seed
+    )
+    save_model(work.out, expectation.state_dict())
+    summary = subject.save(work.out)
+    scaling.save(work.out)
+    return summary | {"images": len(images), "copies_left_out": copied, "curves": curves}
+
+
+class Hybrid(HsGan):
+    def __init__(self, model: Input) -> None:
+        super().__init__(model.part("decoder"))
+        self.options = HybridOptions(**model.options)
+        self.encoder = load_encoder(model.part("encoder").path, self.compute)
+        tensors = load_tensors(model.path)
+        self.expectation = Expectation(
+            {
+                name.removeprefix("known."): t
+                for name, t in tensors.items()
+                if name.startswith("known.")
+            }
+        )
+        self.expectation.load_state_dict(tensors)
+        self.expectation.to(self.compute.device).eval().requires_grad_(False)
+
+    def __call__(self, targets: Targets, monitor: Monitor) -> Reconstruction:
+        def refined(responses: Tensor, repeats: Tensor) -> Tensor:
+            measured, precision = self.encoder.evaluator.measure(responses, repeats)
+            return refine_latents(
+                self.decoder(responses),
+                measured,
+                precision,
+                self.generator,
+                self.encoder,
+                self.expectation,
+                self.options,
+                monitor,
+            )
+
+        done: list[Tensor] = []
+        size = max(
+            1, self.compute.batch(self.options.input_size) // (4 if self.compute.cuda else 2)
+        )
+        for pictures in in_even_batches(refined, size, targets.responses, targets.repeats):
+            done.append(to_uint8(pictures))
+            monitor.progress(sum(map(len, done)) / len(targets.responses), "refining pictures")
+        return Reconstruction(torch.cat(done))

@@ -1,0 +1,156 @@
+"""GAN-BVRM's last parts put together: decode a category, rank its bank, keep the best."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import BankOptions, RankerOptions
+from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight_data.copies import find_copies, fingerprints
+from voxelsight_data.dataset import Array
+from voxelsight_models.bvrm.bank import rank, read_bank
+from voxelsight_models.compute import best_compute, in_even_batches, resize, to_uint8
+from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.priors import Prior
+from voxelsight_models.reconstruction import Reconstruction, Targets
+from voxelsight_models.refinement import refine
+from voxelsight_models.steps.bank import open_prior
+from voxelsight_models.steps.categories import decode_categories
+from voxelsight_models.steps.inputs import same_voxels
+from voxelsight_models.storage import save_model
+from voxelsight_models.subject import Scaling
+
+SPARE = 8  # candidates ranked beyond those kept, in case some are copies of the stimulus
+
+
+def make(work: Work[RankerOptions]) -> Summary:
+    banks, decoders = work.all("banks"), work.all("categories")
+    encoder = banks[0].part("encoder")
+    served = [bank.options["category"] for bank in banks]
+    if len({(bank.part("encoder").key, bank.summary["prior"]) for bank in banks}) > 1 or len(
+        set(served)
+    ) < len(served):
+        raise InputError(
+            "A ranker's banks need one encoder, one prior, and a category each of their own."
+        )
+    if None not in served and not (
+        decoders and set(decoders[0].summary["categories"]) <= set(served)
+    ):
+        raise InputError(
+            "Banks for categories need a category decoder, and a bank for each category that it knows."
+        )
+    same_voxels(encoder, *decoders).save(work.out)
+    save_model(work.out, {})
+    shared = {name: encoder.summary[name] for name in ("space", "session_scaled")}
+    return shared | {
+        "candidates": sum(bank.summary["candidates"] for bank in banks),
+        "by_category": None not in served,
+    }
+
+
+class Ranker:
+    def __init__(self, model: Input) -> None:
+        self.model, self.options = model, RankerOptions(**model.options)
+        self.scaling, self.compute = Scaling.load(model.path), best_compute()
+        self.banks = {bank.options["category"]: bank for bank in model.parts["banks"]}
+        first = model.part("banks")
+        self.encoder = load_encoder(first.part("encoder").path, self.compute)
+        self.prior: Prior = open_prior(BankOptions(**first.options), first.parts)[1]
+
+    def _show(self, codes: Tensor) -> Tensor:
+        return to_uint8(
+            resize(self.encoder.appearance(self.prior.render(codes)), self.options.size)
+        )
+
+    def _refined(
+        self, codes: Tensor, measured: Tensor, precision: Tensor, monitor: Monitor
+    ) -> Tensor:
+        def moved(moves: Tensor) -> Tensor:
+            return codes.float() + torch.nn.functional.pad(
+                moves, (0, codes.shape[1] - self.prior.free)
+            )
+
+        def misfit(_: Tensor, shifted: Tensor) -> Tensor:
+            return (precision * (self.encoder(shifted) - measured).square()).sum(1)
+
+        still = measured.new_zeros(len(codes), self.prior.free)
+        # With a whitened misfit, a penalty of 1 is the prior's own: codes are standard normal.
+        moves = refine(
+            lambda m: self.encoder.appearance(self.prior.render(moved(m))),
+            misfit,
+            still,
+            self.options.refine_steps,
+            0.1,
+            1.0,
+            monitor,
+        )
+        return self._show(moved(moves))
+
+    def _best(self, codes: Tensor, stimulus: Array | None) -> tuple[list[int], Tensor]:
+        """The places and pictures of the first candidates that do not copy the stimulus."""
+        places = list(range(len(codes)))
+        if stimulus is not None and not self.prior.free:
+            copies = dict(
+                find_copies(
+                    fingerprints(to_uint8(self.prior.render(codes)).numpy()), stimulus[None]
+                )
+            )
+            places = [place for place in places if place not in copies]
+        if not places:
+            raise InputError(
+                "All of a trial's best candidates are copies of its stimulus.\nTrain on this dataset, which leaves them out."
+            )
+        kept = np.resize(places, self.options.keep).tolist()  # a tiny bank repeats itself
+        return kept, self._show(codes[kept])
+
+    def __call__(self, targets: Targets, monitor: Monitor) -> Reconstruction:
+        measured, precision = self.encoder.evaluator.measure(targets.responses, targets.repeats)
+        decoders = self.model.parts.get("categories", [])
+        categories = (
+            decode_categories(decoders[0].path, targets.responses)
+            if decoders
+            else [""] * len(measured)
+        )
+        searched = [category if category in self.banks else None for category in categories]
+        ranked: dict[int, tuple[Tensor, Tensor]] = {}
+        for name in dict.fromkeys(searched):
+            monitor.progress(len(ranked) / len(searched) / 2, "ranking candidates")
+            rows = [row for row, own in enumerate(searched) if own == name]
+            chunks = read_bank(self.banks[name].path, self.compute.device)
+            scores, codes = rank(
+                self.options.contrast * measured[rows],
+                precision[rows],
+                chunks,
+                self.options.keep + SPARE,
+            )
+            ranked |= {row: (scores[i], codes[i]) for i, row in enumerate(rows)}
+        candidates, best_scores, copies = [], [], []
+        for row, (scores, codes) in sorted(ranked.items()):
+            monitor.progress(0.5 + row / len(ranked) / 2, "drawing the best candidates")
+            kept, pictures = self._best(codes, targets.prints.get(row))
+            candidates.append(pictures)
+            best_scores.append(scores[kept].tolist())
+            copies.append(max(kept) + 1 - len(set(kept)))
+        best = torch.stack([pictures[0] for pictures in candidates])
+        if self.options.refine_steps and self.prior.free:
+            first = torch.stack([codes[0] for _, (_, codes) in sorted(ranked.items())])
+            size = self.compute.batch(self.prior.side) // 4 or 1
+            best = torch.cat(
+                [
+                    *in_even_batches(
+                        lambda *batch: self._refined(*batch, monitor=monitor),
+                        size,
+                        first,
+                        measured,
+                        precision,
+                    )
+                ]
+            )
+        details = {"scores": best_scores, "copies_skipped": copies} | (
+            {"decoded_category": categories} if decoders else {}
+        )
+        return Reconstruction(best, torch.stack(candidates), details)  # type: ignore[arg-type]
+
+    def ceiling(self, images: Array) -> None:
+        return None

@@ -1,0 +1,47 @@
+"""Ridge regression from voxels straight to pixels."""
+
+import torch
+from torch import Tensor
+
+from voxelsight.schemas.options import RidgeOptions
+from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight_data.dataset import Array
+from voxelsight_models.compute import exact_compute, in_even_batches, resize, to_uint8
+from voxelsight_models.reconstruction import Reconstruction, Targets
+from voxelsight_models.regression import fit_linear, principal_axes
+from voxelsight_models.steps.inputs import subject_of
+from voxelsight_models.storage import load_tensors, save_model
+from voxelsight_models.subject import Scaling
+
+COMPONENTS = 512  # of the pixels; a weight for each voxel and pixel would take gigabytes
+
+
+def fit(work: Work[RidgeOptions]) -> Summary:
+    subject, compute = subject_of(work), exact_compute()
+    work.monitor.progress(0, "fitting ridge to pixels")
+    pairs = subject.both.averaged()
+    side = min(work.options.size, subject.dataset.images.shape[1])
+    pixels = compute.map(lambda pictures: pictures.flatten(1), subject.images(pairs, side), side)
+    mean = pixels.mean(0)
+    axes, _ = principal_axes(pixels.sub_(mean), COMPONENTS)
+    weight, bias = fit_linear(pairs.responses.to(compute.device), pixels @ axes.T)
+    save_model(
+        work.out, {"weight": weight, "axes": axes, "mean": (mean + bias @ axes).view(3, side, side)}
+    )
+    return subject.save(work.out)
+
+
+class PixelRidge:
+    def __init__(self, model: Input) -> None:
+        self.scaling, self.tensors = Scaling.load(model.path), load_tensors(model.path)
+        self.size = RidgeOptions(**model.options).size
+
+    def _pictures(self, responses: Tensor) -> Tensor:
+        weight, axes, mean = (self.tensors[name] for name in ("weight", "axes", "mean"))
+        return to_uint8(resize(mean + (responses @ weight @ axes).view(-1, *mean.shape), self.size))
+
+    def __call__(self, targets: Targets, monitor: Monitor) -> Reconstruction:
+        return Reconstruction(torch.cat([*in_even_batches(self._pictures, 8, targets.responses)]))
+
+    def ceiling(self, images: Array) -> None:
+        return None

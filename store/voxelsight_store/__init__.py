@@ -1,0 +1,1 @@
+"""Settings, SQL tables, the job state machine, stored files and the queue."""

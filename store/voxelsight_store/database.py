@@ -1,0 +1,57 @@
+"""Connecting to SQLite or PostgreSQL, and bringing the schema up to date."""
+
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from sqlalchemy import URL, Engine, create_engine, event, make_url, text
+
+import voxelsight_migrations
+from voxelsight.schemas.errors import VoxelsightError
+from voxelsight_store.settings import Settings
+
+
+def sqlite_engine(file: Path) -> Engine:
+    if not file.exists():  # closing an open database's file would drop SQLite's locks on it
+        file.touch(0o600)
+    engine = create_engine(
+        URL.create("sqlite", database=str(file)), connect_args={"timeout": 30}, pool_size=40
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    # Two processes that create the file together collide, whatever their timeouts.
+    with FileLock(f"{file}.lock"), engine.connect() as connection:
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    return engine
+
+
+def connect(settings: Settings) -> Engine:
+    if settings.database_url is None:
+        return sqlite_engine(settings.home / "voxelsight.sqlite")
+    url = make_url(settings.database_url).set(drivername="postgresql+psycopg")
+    # A frozen client must not keep its locks.
+    options = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=30s"}
+    return create_engine(
+        url, pool_pre_ping=True, pool_size=10, max_overflow=30, connect_args=options
+    )
+
+
+def migrate(engine: Engine) -> None:
+    from alembic import command, config, util
+
+    alembic = config.Config()
+    alembic.set_main_option("script_location", f"{voxelsight_migrations.__name__}:")
+    with engine.begin() as connection:
+        # One process at a time, and all or nothing.
+        sqlite = engine.dialect.name == "sqlite"
+        connection.execute(text("BEGIN IMMEDIATE" if sqlite else "SELECT pg_advisory_xact_lock(1)"))
+        alembic.attributes["connection"] = connection
+        try:
+            command.upgrade(alembic, "head")
+        except util.CommandError as error:
+            raise VoxelsightError(
+                f"This database was written by a newer Voxelsight ({error}). Upgrade to open it."
+            ) from error

@@ -1,0 +1,61 @@
+"""Finding a project's rows. Another project's rows look exactly like missing ones."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session, aliased
+
+from voxelsight_store.errors import Refusal
+from voxelsight_store.tables import Edge, Job, Owned
+
+RowT = TypeVar("RowT", bound=Owned)
+
+
+def find(
+    session: Session, table: type[RowT], project: str, ref: str, *where: Any, what: str = ""
+) -> RowT:
+    """The row with this id, or else the newest with this name."""
+    rows = (
+        select(table).where(table.project == project, *where).order_by(table.number.desc()).limit(1)
+    )
+    row = session.scalar(rows.where(table.id == ref)) or session.scalar(
+        rows.where(table.name == ref)
+    )
+    if row is None:
+        raise Refusal(404, f"There is no {what or table.__name__.lower()} {ref}.")
+    return row
+
+
+def page(
+    session: Session, table: type[RowT], project: str, cursor: str | None, limit: int, *where: Any
+) -> tuple[list[RowT], str | None]:
+    """Rows from the newest down, and the next page's cursor."""
+    rows = select(table).where(table.project == project, *where).order_by(table.number.desc())
+    if cursor:
+        rows = rows.where(
+            table.number <= find(session, table, project, cursor, what="row at cursor").number
+        )
+    found = list(session.scalars(rows.limit(limit + 1)))
+    return found[:limit], found[limit].id if len(found) > limit else None
+
+
+def reachable(session: Session, ids: Iterable[str], *, upstream: bool) -> list[Job]:
+    """The jobs that `ids` need, or that need them, at any distance, oldest first."""
+    near, far = (Edge.job, Edge.input) if upstream else (Edge.input, Edge.job)
+    walk = select(far.label("id")).where(near.in_(list(ids))).cte(recursive=True)
+    walk = walk.union(select(far).join(walk, near == walk.c.id))
+    return list(
+        session.scalars(select(Job).where(Job.id.in_(select(walk.c.id))).order_by(Job.number))
+    )
+
+
+def is_ready() -> ColumnElement[bool]:
+    """A job is queued, and all of its inputs exist."""
+    source = aliased(Job)
+    unmade = (
+        select(Edge.input)
+        .join(source, source.id == Edge.input)
+        .where(Edge.job == Job.id, source.state != "succeeded")
+    )
+    return (Job.state == "queued") & ~unmade.correlate(Job).exists()

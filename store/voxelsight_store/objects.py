@@ -1,0 +1,85 @@
+"""Stored bytes, in a folder or on S3. Every path starts with its project."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from obstore.store import LocalStore, from_url
+
+from voxelsight_store.settings import Settings
+from voxelsight_store.tables import File, Job
+
+PIECE = 2**20
+
+
+def file_path(file: File) -> str:
+    return f"{file.project}/files/{file.id}"
+
+
+def outputs_path(job: Job) -> str:
+    """Each attempt writes apart, so a worker that has lost its job harms nothing."""
+    return f"{job.project}/outputs/{job.id}/{job.attempt}"
+
+
+def checkpoints_path(job: Job) -> str:
+    return f"{job.project}/checkpoints/{job.key}"
+
+
+class Objects:
+    def __init__(self, settings: Settings) -> None:
+        url = settings.storage_url
+        self.store = from_url(url) if url else LocalStore(settings.home / "objects", mkdir=True)
+        self.folder = self.store.prefix if isinstance(self.store, LocalStore) else None
+
+    def put(self, path: str, source: Path) -> None:
+        self.store.put(path, source, max_concurrency=4)
+        self._flush(path)
+
+    def take(self, path: str, source: Path) -> None:
+        """Store a file that the caller is done with. On one disk, it is not written again."""
+        if self.folder and self.folder.stat().st_dev == source.stat().st_dev:
+            (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(source, self.folder / path)
+            self._flush(path)
+        else:
+            self.put(path, source)
+            source.unlink()
+
+    def _flush(self, path: str) -> None:
+        """A row must never outlive a power cut that the bytes it names did not."""
+        if self.folder:
+            for target in (self.folder / path, (self.folder / path).parent):
+                if target.exists():  # obstore spells some characters differently on disk
+                    descriptor = os.open(target, os.O_RDONLY)
+                    os.fsync(descriptor)
+                    os.close(descriptor)
+
+    def stream(self, path: str, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:
+        result = self.store.get(path, options={"range": (start, stop)} if stop else {})
+        return map(memoryview, result.stream(PIECE))
+
+    def read(self, path: str) -> bytes:
+        return b"".join(self.stream(path))
+
+    def fetch(self, path: str, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb") as file:
+            file.writelines(self.stream(path))
+
+    def paths(self, prefix: str) -> list[str]:
+        return [item["path"] for batch in self.store.list(prefix) for item in batch]
+
+    def folders(self, prefix: str) -> list[str]:
+        return list(self.store.list_with_delimiter(prefix)["common_prefixes"])
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self.store.delete(path)
+
+    def remove_all(self, prefix: str) -> None:
+        if self.folder:  # obstore would leave the folders, and any half-written file
+            shutil.rmtree(self.folder / prefix, ignore_errors=True)
+        elif paths := self.paths(prefix):
+            self.store.delete(paths)

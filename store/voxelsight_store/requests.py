@@ -1,0 +1,57 @@
+"""From what a client asks for to a plan with complete options."""
+
+from dataclasses import replace
+
+from sqlalchemy.orm import Session
+
+from voxelsight.catalogue import step_of
+from voxelsight.methods import Experiment, Plan, plan_experiment
+from voxelsight.presets import settle, validate
+from voxelsight.schemas.resources import ExperimentRequest, JobRequest, Preset, Recipe, StudyRequest
+from voxelsight.studies import plan_study
+from voxelsight_store.errors import Refusal
+from voxelsight_store.lookup import find
+from voxelsight_store.store import Store
+from voxelsight_store.submission import trials_of
+from voxelsight_store.tables import Job
+
+
+def _preset(store: Store, asked: Preset | None) -> Preset:
+    return asked or store.settings.preset or "quick"
+
+
+def _finished(session: Session, project: str, ref: str, makes: str) -> Job:
+    job = find(session, Job, project, ref, Job.makes == makes, what=makes)
+    if job.state != "succeeded":
+        raise Refusal(409, f"The {makes} {job.id} is not ready: its job is {job.state}.")
+    return job
+
+
+def _experiment(store: Store, project: str, recipe: Recipe, dataset: str, seed: int) -> Experiment:
+    options = settle(_preset(store, recipe.preset), recipe.options)
+    with store.sessions() as session:
+        job = _finished(session, project, dataset, "dataset")
+        image_sets = [_finished(session, project, ref, "image-set").id for ref in recipe.image_sets]
+    return Experiment(job.id, trials_of(store, job), image_sets, recipe.generator, options, seed)
+
+
+def plan_request(
+    store: Store, project: str, request: JobRequest | ExperimentRequest | StudyRequest
+) -> Plan:
+    if isinstance(request, ExperimentRequest):
+        experiment = _experiment(store, project, request, request.dataset, request.seed)
+        return replace(plan_experiment(experiment, request.methods), name=request.name)
+    if isinstance(request, StudyRequest):
+        subjects = {
+            label: _experiment(store, project, request, ref, 0)
+            for label, ref in request.subjects.items()
+        }
+        return plan_study(request, subjects, _preset(store, request.preset))
+    step = step_of(request.kind)
+    if step.group:
+        overrides = {f"{step.group}.{name}": value for name, value in request.options.items()}
+        options = settle(_preset(store, request.preset), overrides)[step.group]
+    else:
+        options = validate(step.options, request.options)
+    inputs = {name: list[Plan | str](refs) for name, refs in request.inputs.items()}
+    return Plan(request.kind, options, inputs, request.selection, request.seed, request.name)

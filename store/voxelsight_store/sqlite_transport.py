@@ -1,0 +1,46 @@
+"""kombu's SQLAlchemy transport, made fit for the embedded broker."""
+
+from functools import cache
+from pathlib import Path
+from queue import Empty
+from typing import Any
+
+from filelock import FileLock
+from kombu.transport import sqlalchemy
+from kombu.utils.json import loads
+from sqlalchemy import Engine
+
+from voxelsight.home import home_folder
+from voxelsight_store.database import sqlite_engine
+
+OLDEST = (
+    "SELECT min(m.id) FROM kombu_message m JOIN kombu_queue q ON q.id = m.queue_id WHERE q.name = ?"
+)
+
+
+@cache
+def _engine(home: Path) -> Engine:
+    return sqlite_engine(home / "broker.sqlite")
+
+
+class Channel(sqlalchemy.Channel):  # type: ignore[misc]
+    def _engine_from_config(self) -> Engine:
+        return _engine(home_folder())
+
+    def _new_queue(self, queue: str, **_: Any) -> None:
+        with FileLock(home_folder() / "broker.lock"):  # the first use creates tables and rows
+            self._get_or_create(queue)
+
+    def _get(self, queue: str) -> Any:
+        """Delete the message that is taken, which kombu keeps forever, and lock only if there is one."""
+        with self._engine_from_config().begin() as connection:
+            if oldest := connection.exec_driver_sql(OLDEST, (queue,)).scalar():
+                take = "DELETE FROM kombu_message WHERE id = ? RETURNING payload"
+                if payload := connection.exec_driver_sql(take, (oldest,)).scalar():
+                    return loads(payload)
+        raise Empty
+
+
+class Transport(sqlalchemy.Transport):  # type: ignore[misc]
+    Channel = Channel
+    polling_interval = 0.025  # as a transport option, it would be passed on to SQLAlchemy

@@ -1,0 +1,58 @@
+"""The database, the stored bytes and the queue, as one handle."""
+
+import logging
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import update
+from sqlalchemy.orm import Session, sessionmaker
+
+from voxelsight_store import database, hosts
+from voxelsight_store.objects import Objects
+from voxelsight_store.queue import TASK, make_celery
+from voxelsight_store.settings import Settings
+from voxelsight_store.tables import Job, Project
+
+DEFAULT_PROJECT = "default"
+log = logging.getLogger(__name__)
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}-{secrets.token_hex(6)}"
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        for folder in ("objects", "uploads", "workers"):  # private even in a home that is not
+            (settings.home / folder).mkdir(mode=0o700, exist_ok=True)
+        if settings.database_url is None:
+            hosts.claim(settings.home)
+        self.engine = database.connect(settings)
+        database.migrate(self.engine)
+        self.sessions = sessionmaker(self.engine, expire_on_commit=False)
+        self.objects = Objects(settings)
+        self.celery = make_celery(settings)
+
+    @contextmanager
+    def locked(self, project: str) -> Iterator[Session]:
+        """A transaction that has the project's jobs and their edges to itself."""
+        with self.sessions.begin() as session:
+            session.execute(update(Project).where(Project.name == project).values(name=project))
+            yield session
+
+    def publish(self, jobs: Iterable[Job]) -> None:
+        """Call it once the jobs' rows are committed."""
+        try:
+            for job in jobs:
+                self.celery.send_task(TASK, [job.id], queue=job.queue)
+        except Exception as error:
+            log.warning("The broker took no message, so the sweeper will try again: %s", error)
+
+    def staging(self, project: str, name: str) -> Path:
+        """Where an upload grows, on the API's own disk."""
+        folder = self.settings.home / "uploads" / project
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / name

@@ -1,0 +1,1 @@
+"""The Celery task and the runner process that it supervises."""

@@ -1,0 +1,120 @@
+"""`voxelsight worker`: a Celery worker that takes one job at a time."""
+
+import argparse
+import itertools
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+from filelock import FileLock, Timeout
+
+from voxelsight.schemas.errors import VoxelsightError
+from voxelsight_store import logs, sweeper, workers
+from voxelsight_store.queue import TASK
+from voxelsight_store.settings import Settings
+from voxelsight_store.store import Store
+from voxelsight_worker.supervisor import Supervisor
+
+IDLE_SECONDS = 5
+log = logging.getLogger("voxelsight_worker")
+
+
+def own_folder(home: Path, queues: list[str]) -> tuple[Path, FileLock]:
+    """The first folder that no live worker has, so that a restarted one finds its cache again."""
+    for number in itertools.count():
+        folder = home / "workers" / f"{socket.gethostname()}-{'-'.join(queues)}-{number}"
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / "lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            continue
+        return folder, lock
+    raise AssertionError
+
+
+def leave() -> None:
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def leave_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when `serve` closes the pipe, or dies
+    leave()
+
+
+def tend(
+    store: Store, supervisor: Supervisor, name: str, queues: list[str], exit_when_idle: bool
+) -> None:
+    """Show that this worker is alive, and tidy up between jobs."""
+    device = next(iter(workers.gpus().values()), "CPU")
+    while not supervisor.leaving.is_set():
+        try:
+            workers.announce(store, name, device, queues, supervisor.job_id)
+            if supervisor.busy.acquire(blocking=False):
+                try:
+                    supervisor.cache.trim()
+                    rested = time.monotonic() - supervisor.idle_since > IDLE_SECONDS
+                    if exit_when_idle and rested and not workers.has_work(store, queues):
+                        return leave()
+                finally:
+                    supervisor.busy.release()
+        except Exception as error:
+            log.warning("The worker could not report in: %s", error)
+        time.sleep(1)
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--queue", action="append", choices=["short", "long"])
+    parser.add_argument("--exit-when-idle", action="store_true")
+    parser.add_argument("--exit-with-parent", action="store_true")
+    arguments = parser.parse_args()
+    queues = arguments.queue or ["short", "long"]
+    logs.configure()
+    store = Store(Settings())
+    folder, lock = own_folder(store.settings.home, queues)
+    name = f"{folder.name}-{os.getpid()}"
+    supervisor = Supervisor(store, folder)
+    store.celery.task(name=TASK)(lambda job_id: supervisor.handle(job_id))
+
+    def start_threads(**_: object) -> None:
+        sweeper.start(store, storage=False)
+        threading.Thread(
+            target=tend,
+            args=(store, supervisor, name, queues, arguments.exit_when_idle),
+            daemon=True,
+        ).start()
+        if arguments.exit_with_parent:
+            threading.Thread(target=leave_with_parent, daemon=True).start()
+
+    signals.worker_init.connect(start_threads, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: supervisor.leaving.set(), weak=False)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
+    try:
+        store.celery.Worker(
+            hostname=name, pool="solo", concurrency=1, queues=queues, quiet=True,
+            without_gossip=True, without_mingle=True, without_heartbeat=True,
+        ).start()  # fmt: skip
+    finally:
+        supervisor.leaving.set()
+        supervisor.runner.kill()
+        workers.withdraw(store, name)
+        lock.release()
+
+
+if __name__ == "__main__":
+    # Celery's warning about root concerns pickled messages, and ours are JSON.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
+    try:
+        main()
+    except VoxelsightError as error:
+        sys.exit(str(error))
