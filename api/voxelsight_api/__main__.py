@@ -47,10 +47,14 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
         uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)
     )
     url = f"http://{'127.0.0.1' if arguments.host == '0.0.0.0' else arguments.host}:{listener.getsockname()[1]}"
-    crew, address = Crew(arguments.workers, gpus), settings.home / "service.json"
+
+    def leave(*_: object) -> None:
+        server.should_exit = True
+
+    crew, address = Crew(arguments.workers, gpus, leave), settings.home / "service.json"
     # uvicorn raises the signal again once it has stopped, which must not skip the cleaning up.
     for name in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(name, lambda *_: setattr(server, "should_exit", True))
+        signal.signal(name, leave)
     try:
         address.with_suffix(".new").write_text(json.dumps({"url": url, "pid": str(os.getpid())}))
         address.with_suffix(".new").replace(address)

@@ -1,14 +1,19 @@
 """The workers that `serve` starts, restarts and stops."""
 
+import logging
 import os
 import subprocess
 import threading
+import time
+from collections.abc import Callable
 
 from voxelsight.home import server_command
 
+log = logging.getLogger(__name__)
+
 
 class Crew:
-    def __init__(self, count: int | None, gpus: list[str]) -> None:
+    def __init__(self, count: int | None, gpus: list[str], give_up: Callable[[], None]) -> None:
         """`count` workers for long jobs, or one for each GPU, and one more for short jobs."""
         count = max(1, len(gpus)) if count is None else count
         queues = ["long"] * count + ["short"] * bool(count)
@@ -17,7 +22,7 @@ class Crew:
             for i, queue in enumerate(queues)
         ]
         self.processes = [self._start(*post) for post in self.posts]
-        self.stopping = threading.Event()
+        self.stopping, self.give_up = threading.Event(), give_up
         self.keeper = threading.Thread(target=self._keep, daemon=True)
         self.keeper.start()
 
@@ -29,10 +34,15 @@ class Crew:
         )
 
     def _keep(self) -> None:
+        failures: list[float] = []  # a worker that cannot start would leave jobs waiting forever
         while not self.stopping.wait(2):
             for i, process in enumerate(self.processes):
-                if process.poll() is not None:
+                if (code := process.poll()) is not None:
+                    failures += [time.monotonic()] * (code > 0)
                     self.processes[i] = self._start(*self.posts[i])
+            if sum(time.monotonic() - when < 60 for when in failures) > 8 * len(self.posts):
+                log.error("The workers keep failing, as logged above, so the service stops")
+                self.give_up()
 
     def stop(self) -> None:
         self.stopping.set()

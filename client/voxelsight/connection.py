@@ -41,7 +41,7 @@ class Connection:
         if not url:
             # A service that was stopped on purpose removed its address; one that crashed did not.
             if not (start or (folder / "service.json").exists()):
-                raise Busy("the local service was stopped")
+                raise Busy(f"it has stopped; see {folder / 'service.log'}")
             url = home.start_service(folder)
         is_local = not self.url or (
             service and service["url"] == url.rstrip("/").replace("localhost", "127.0.0.1")

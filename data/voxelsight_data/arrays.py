@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import joblib
 import numpy as np
 import scipy.io
 
@@ -131,7 +132,9 @@ def _mat(source: Source) -> dict[str, Lazy]:
         elif isinstance(value, np.ndarray):
             found[name] = Lazy(value)
 
-    for name, value in scipy.io.loadmat(str(source.path), appendmat=False).items():
+    # In another process, because SciPy's reader can crash outright on a damaged file.
+    (variables,) = joblib.Parallel(2)([joblib.delayed(scipy.io.loadmat)(str(source.path), appendmat=False)])
+    for name, value in variables.items():
         add(name, value)
     return found
 

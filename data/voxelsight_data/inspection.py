@@ -39,7 +39,7 @@ def check_pairing(folder: Path, dataset: Dataset, prints: Array) -> list[str]:
     """Uses no test trial."""
     rows = np.flatnonzero(np.array(dataset.trials.split) == "train")[:CHECK_TRIALS]
     stimuli = np.array(dataset.trials.stimulus)[rows]
-    if len(rows) < 40 or len(set(stimuli)) < 5 or NO_IMAGE in stimuli:
+    if len(rows) < 40 or len(set(stimuli)) < 20 or NO_IMAGE in stimuli:
         return []
     file, step = NpyFile(folder / "responses.npy"), 1 + dataset.responses.shape[1] // CHECK_VOXELS
     responses = np.concatenate(

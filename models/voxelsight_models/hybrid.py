@@ -26,10 +26,10 @@ CELLS = 6  # of the feature maps
 LAYOUT = 16  # side of the coarse picture
 COMPONENTS = 512
 HIDDEN = 1024
-SCHEDULE = Schedule(steps=2000, batch=256, learning_rate=2e-3)
+SCHEDULE = Schedule(steps=1200, batch=256, learning_rate=2e-3)
 MAX_REPEATS = 64
-CONTRAST = 0.7  # the layout is stretched to this share of real pictures' spread
-DECODER_SHARE = 0.3
+CONTRAST = 0.95  # the layout is stretched to this share of real pictures' spread
+DECODER_SHARE = 0.15
 
 
 def features_of(pictures: Tensor, options: HybridOptions, compute: Compute) -> Tensor:
@@ -132,7 +132,7 @@ def fit_expectation(
     training = Training(
         "expectation", model, losses, [predicted, targets, layouts], SCHEDULE, weight_decay=0.1
     )
-    curves = train(training, Compute(compute.device), monitor, seed)
+    curves = train(training, compute, monitor, seed)
     model.requires_grad_(False)
     model.known["stretch"].copy_((CONTRAST / expect(predicted)[1].std()).clamp(1, 3))
     return model, curves

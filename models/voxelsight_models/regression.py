@@ -17,14 +17,13 @@ class RidgePath:
     Features X and targets y are centred. Solutions are dual: the weights are X.T @ dual.
     """
 
-    def __init__(self, features: Tensor) -> None:
-        """`features` is (samples, features)."""
-        gram = features @ features.T
+    def __init__(self, gram: Tensor) -> None:
+        """`gram` is X @ X.T."""
         scale = gram.trace().clamp_min(1e-12) / len(gram)
         # Lifting the constant direction to the top lets us drop it: it is the intercept's.
         values, vectors = torch.linalg.eigh(gram + 2 * scale)
         self.values, self.vectors = values[:-1].clamp_min(0), vectors[:, :-1]
-        self.alphas = scale * torch.logspace(-2, 4, 25, device=features.device)
+        self.alphas = scale * torch.logspace(-2, 4, 25, device=gram.device)
 
     def solve(self, targets: Tensor, alpha: Tensor) -> Tensor:
         """The dual solution (samples, targets) for one penalty."""
@@ -60,7 +59,7 @@ def principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def fit_linear(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Weights (features, targets) and bias of a ridge fit with one penalty, by leave-one-out."""
     centred, mean = features - features.mean(0), targets.mean(0)
-    path, targets = RidgePath(centred), targets - mean
+    path, targets = RidgePath(centred @ centred.T), targets - mean
     compact = targets @ principal_axes(targets, 128)[0].T  # enough to choose the penalty on
     errors = torch.stack([path.leave_one_out(compact, a).square().sum() for a in path.alphas])
     weight = centred.T @ path.solve(targets, path.alphas[errors.argmin()])

@@ -8,7 +8,7 @@ TASK = "voxelsight.run"
 
 
 def make_celery(settings: Settings) -> Celery:
-    app = Celery("voxelsight", broker=settings.broker_url or "sqla+sqlite://", set_as_current=False)
+    app = Celery("voxelsight", broker=settings.broker_url or "//localhost", set_as_current=False)
     app.conf.update(
         task_ignore_result=True,
         task_acks_late=True,  # with a prefetch of one, a busy worker holds no other job back

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 
 from voxelsight_store import states
 from voxelsight_store.deletion import unused_files
@@ -34,6 +34,16 @@ def sweep_jobs(store: Store) -> None:
                     )
             ready = states.to_publish(session, Job.project == project, Job.due <= now())
         store.publish(ready)
+
+
+def hasten(store: Store, queues: list[str]) -> None:
+    """For an idle worker: a job that is still waiting has lost its message, so end its backoff."""
+    late = select(Job.id).where(
+        is_ready(), Job.queue.in_(queues), Job.backoff > states.FIRST_BACKOFF
+    )
+    with store.sessions.begin() as session:
+        if first := session.scalar(late.order_by(Job.number).limit(1)):
+            session.execute(update(Job).where(Job.id == first, Job.state == "queued").values(due=0))
 
 
 def sweep_storage(store: Store, project: str) -> None:

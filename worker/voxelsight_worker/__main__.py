@@ -61,6 +61,7 @@ def tend(
             if supervisor.busy.acquire(blocking=False):
                 try:
                     supervisor.cache.trim()
+                    sweeper.hasten(store, queues)
                     rested = time.monotonic() - supervisor.idle_since > IDLE_SECONDS
                     if exit_when_idle and rested and not workers.has_work(store, queues):
                         return leave()
@@ -84,7 +85,11 @@ def main() -> None:
     folder, lock = own_folder(store.settings.home, queues)
     name = f"{folder.name}-{os.getpid()}"
     supervisor = Supervisor(store, folder)
-    store.celery.task(name=TASK)(lambda job_id: supervisor.handle(job_id))
+
+    def run(job_id: str) -> None:
+        supervisor.handle(job_id)
+
+    store.celery.task(name=TASK)(run)
 
     def start_threads(**_: object) -> None:
         sweeper.start(store, storage=False)

@@ -37,7 +37,11 @@ def _deliver(client: Client, job: Job, arguments: Namespace) -> None:
 def _recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
     """`base` with the flags over it. Mistakes show now, not after an upload or a day's training."""
     flags = {"methods": arguments.method, "preset": arguments.preset, "name": arguments.name}
-    options = flatten(base.get("options", {})) | values.overrides(arguments)
+    given = values.overrides(arguments)
+    inherited = flatten(base.get("options", {})).items()
+    options = {
+        name: value for name, value in inherited if name.rpartition(".")[2] not in given
+    } | given
     settle("standard", options)
     if arguments.out and arguments.out.exists() and not arguments.out.is_dir():
         raise InputError(f"--out {arguments.out} is a file. Name a folder.")

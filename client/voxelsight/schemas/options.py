@@ -31,7 +31,6 @@ class Options(BaseModel):
         frozen=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        defer_build=True,
     )
 
     def weights(self) -> set[str]:
@@ -209,7 +208,9 @@ class EncoderOptions(Schedule):
         "held-out", description="Where r and the calibration are measured."
     )
     model_error: float = Field(
-        1.0, ge=0, description="The encoder's error, which repeats do not reduce, over its signal."
+        0.005,
+        ge=0,
+        description="The encoder's error, which repeats do not reduce, over its signal.",
     )
     grey: bool | Literal["auto"] = Field("auto", description="Make candidates grey.")
     aperture: bool | Literal["auto"] = Field(
@@ -278,7 +279,7 @@ class HybridOptions(Options):
     penalty: float = Field(
         1e-4, ge=0, description="Weight of the squared move from the decoder's answer."
     )
-    layout_weight: float = Field(0.3, ge=0, description="Weight of the expected coarse layout.")
+    layout_weight: float = Field(1.5, ge=0, description="Weight of the expected coarse layout.")
 
     def weights(self) -> set[str]:
         return {self.backbone}

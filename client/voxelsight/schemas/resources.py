@@ -33,8 +33,8 @@ class JobRequest(Options):
         inputs={"files": ["responses.npy"], "images": ["images.zip"], "trials": ["trials.csv"]},
     )
     kind: Name
-    inputs: dict[Name, Ids] = {}
-    options: dict[Name, Any] = {}
+    inputs: dict[Name, Ids] = Field({}, description="Ids or names, for each of the step's inputs.")
+    options: dict[Name, Any] = Field({}, description="Overrides of the preset.")
     selection: Selection = Selection()
     preset: Preset | None = None
     seed: Seed = 0

@@ -41,8 +41,7 @@ def fit_ridge(subject: Subject, options: EncoderOptions, compute: Compute, monit
     network = compute.place(ridge.FrozenFeatures(options, compute))
     network.fit(images)
     features = compute.map(network, images, options.input_size)
-    held_out = ridge.cross_validate(features, responses, monitor)
-    readout = ridge.fit_windows(features, responses)
+    readout, held_out = ridge.fit_windows(features, responses, monitor)
     # The folds' predictions are centred; give them the offset that the full fit's have.
     fitted = features @ readout
     covered = torch.arange(subject.voxels)

@@ -72,31 +72,49 @@ def windows(device: torch.device) -> Iterator[Tensor]:
             yield vectors[:, kept] * values[kept].sqrt()
 
 
-def fit_windows(features: Tensor, responses: Tensor) -> Tensor:
-    """Weights (cells * channels, voxels): every window's ridge fit, averaged by its evidence."""
+class Average:
+    """For each voxel, a running mean over windows, weighted by their evidence."""
+
+    def __init__(self, rows: int, like: Tensor) -> None:
+        self.mean = like.new_zeros(rows, like.shape[1])
+        self.evidence = like.new_full(like.shape[1:], -torch.inf)
+
+    def make_room(self, evidence: Tensor) -> Tensor:
+        """Scale the mean down, and return the share with which to add the new window's value."""
+        self.evidence = torch.logaddexp(self.evidence, evidence / TEMPERATURE)
+        share = (evidence / TEMPERATURE - self.evidence).exp()
+        self.mean.mul_(1 - share)
+        return share.masked_fill_(share < 1e-12, 0)  # denormal numbers are slow
+
+
+def _predict(gram: Tensor, responses: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
+    """Centred predictions for the `held` stimuli from a fit to the rest, and that fit's evidence."""
+    inner = gram[~held][:, ~held]
+    path = RidgePath(inner - inner.mean(0) - inner.mean(1, True) + inner.mean())
+    dual, evidence = path.solve_each(responses[~held])
+    return gram[held][:, ~held] @ dual, evidence
+
+
+def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[Tensor, Tensor]:
+    """Every window's ridge fit, averaged by its evidence.
+
+    Returns the weights (cells * channels, voxels), and centred predictions (stimuli, voxels), each
+    from a fit that chose its windows and penalties without that stimulus. Folds are consecutive
+    stimuli, so that they follow the runs.
+    """
     maps = (features - features.mean(0)).unflatten(1, (CELLS**2, CHANNELS))
     responses = responses - responses.mean(0)
-    weights = features.new_zeros(CELLS**2, CHANNELS * responses.shape[1])
-    total = features.new_full(responses.shape[1:], -torch.inf)  # log of the evidence so far
-    for modes in windows(features.device):
-        seen = (modes.T @ maps).flatten(1)
-        dual, evidence = RidgePath(seen).solve_each(responses)
-        total = torch.logaddexp(total, evidence / TEMPERATURE)
-        share = (evidence / TEMPERATURE - total).exp()
-        weights.view(-1, len(share)).mul_(1 - share)
-        weights.addmm_(modes, (seen.T @ (dual * share)).view(modes.shape[1], -1))
-    return weights.view(-1, responses.shape[1])
-
-
-def cross_validate(features: Tensor, responses: Tensor, monitor: Monitor) -> Tensor:
-    """(stimuli, voxels), each predicted by a fit that chose its windows and penalties without it.
-
-    Folds are consecutive stimuli, so that they follow the runs.
-    """
     fold = torch.arange(len(features), device=features.device) * FOLDS // len(features)
-    predicted = torch.empty_like(responses)
-    for held in fold.unique():
-        monitor.progress((1 + int(held)) / (FOLDS + 2), "fitting the encoder")
-        weights = fit_windows(features[fold != held], responses[fold != held])
-        predicted[fold == held] = (features[fold == held] - features.mean(0)) @ weights
-    return predicted
+    folds = [(fold == n, Average(int((fold == n).sum()), responses)) for n in fold.unique()]
+    weights, every = Average(features.shape[1], responses), list(windows(features.device))
+    for done, modes in enumerate(every):
+        monitor.progress(done / len(every), "fitting the encoder")
+        seen = (modes.T @ maps).flatten(1)
+        gram = seen @ seen.T
+        for held, average in folds:
+            predicted, evidence = _predict(gram, responses, held)
+            average.mean.addcmul_(predicted, average.make_room(evidence))
+        dual, evidence = RidgePath(gram).solve_each(responses)
+        by_mode = (seen.T @ (dual * weights.make_room(evidence))).view(modes.shape[1], -1)
+        weights.mean.view(CELLS**2, -1).addmm_(modes, by_mode)
+    return weights.mean, torch.cat([average.mean for _, average in folds])

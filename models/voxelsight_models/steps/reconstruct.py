@@ -59,7 +59,8 @@ def with_parts(model: Input) -> Iterator[Input]:
     for parts in model.parts.values():
         for part in parts:
             yield from with_parts(part)
-    yield model
+    if STEPS[model.kind].makes == "model":
+        yield model
 
 
 def _write(

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+from tests.data import formats
+from tests.data.conftest import RESPONSES, assert_is_the_dataset
+from voxelsight import InputError
+from voxelsight_data.regions import by_area
+
+
+@pytest.mark.parametrize("name", formats.WRITERS)
+def test_every_format_gives_the_same_dataset(lab, name):
+    assert_is_the_dataset(lab.load(**formats.WRITERS[name](lab)))
+
+
+@pytest.mark.parametrize("name", ["our_npz", "horikawa", "shen", "vim1", "neuromatch", "algonauts"])
+def test_regions_come_with_the_files(lab, name):
+    dataset = lab.load(**formats.WRITERS[name](lab))
+    assert by_area(dataset.voxels.rois)["V1"] == list(range(10))
+    assert dataset.columns(["v1"]).tolist() == list(range(10))
+
+
+def test_content_decides_and_not_the_ending(lab):
+    arguments = formats.nifti_series(lab)
+    arguments["files"] = arguments["files"].rename(lab.folder / "betas.mat")
+    assert_is_the_dataset(lab.load(**arguments))
+
+
+def test_an_atlas_gives_regions_by_code(lab):
+    atlas = np.zeros(formats.INSIDE.shape, np.int16)
+    atlas[formats.INSIDE] = np.arange(24) // 8 + 1
+    file = formats.nifti(lab, "atlas.nii", atlas)
+    lab.load(**formats.nifti_series(lab), rois={"hV4:1+3": file, "parcel": file})
+    assert lab.summary["rois"] == {
+        "hV4": 16,
+        "parcel_1": 8,
+        "parcel_2": 8,
+        "parcel_3": 8,
+        "parcel": 24,
+    }
+    assert lab.summary["areas"] == {"hV4": "V4, early"}
+
+
+def test_sessions_are_each_z_scored(lab):
+    dataset = lab.load(**formats.nsd_nifti(lab) | {"zscore_sessions": True})
+    expected = np.vstack([(half - half.mean(0)) / half.std(0) for half in np.split(RESPONSES, 2)])
+    np.testing.assert_allclose(dataset.responses, expected, atol=1e-5)
+
+
+def test_nan_and_constant_voxels_are_dropped_and_counted(lab):
+    padded = np.column_stack([np.ones(14), RESPONSES, np.r_[np.arange(13), np.nan]])
+    dataset = lab.load(**formats.beside(lab, lab.npy("d.npy", padded)))
+    assert_is_the_dataset(dataset)
+    assert dataset.voxels.ids == list(range(1, 25))
+    assert (lab.summary["dropped"]["nan_voxels"], lab.summary["dropped"]["constant_voxels"]) == (
+        1,
+        1,
+    )
+
+
+@pytest.mark.parametrize("name", formats.WRITERS)
+def test_a_cut_or_corrupt_file_gives_a_dataset_or_a_refusal(lab, name):
+    arguments = formats.WRITERS[name](lab)
+    file = arguments["files"][0] if isinstance(arguments["files"], list) else arguments["files"]
+    whole, rng, refusals = file.read_bytes(), np.random.default_rng(0), 0
+    for attempt in range(16):
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        reach = len(whole) if attempt % 2 else min(len(whole), 1000)
+        damaged[rng.integers(reach, size=4)] = rng.integers(256, size=4)
+        file.write_bytes(whole[: rng.integers(len(whole))] if attempt < 6 else damaged.tobytes())
+        try:
+            assert np.isfinite(lab.load(**arguments).responses).all()
+        except InputError as error:
+            refusals += 1
+            assert str(lab.folder) not in str(error)
+    assert refusals
