@@ -133,7 +133,9 @@ def _mat(source: Source) -> dict[str, Lazy]:
             found[name] = Lazy(value)
 
     # In another process, because SciPy's reader can crash outright on a damaged file.
-    (variables,) = joblib.Parallel(2)([joblib.delayed(scipy.io.loadmat)(str(source.path), appendmat=False)])
+    (variables,) = joblib.Parallel(2)(
+        [joblib.delayed(scipy.io.loadmat)(str(source.path), appendmat=False)]
+    )
     for name, value in variables.items():
         add(name, value)
     return found

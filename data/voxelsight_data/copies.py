@@ -39,6 +39,6 @@ def find_copies(prints: Array, originals: Array) -> list[tuple[int, int]]:
         for row, original in np.argwhere(alike > 0.5):
             gap = np.abs(prints[start + row].astype(int) - originals[original])
             # Compression ruins the faint edges of a smooth picture, but leaves its levels alone.
-            if gap.max() <= 10 or (alike[row, original] > 0.9 and gap.mean() < 10):
+            if gap.max() <= 10 or (alike[row, original] > 0.9 and gap.mean() < 5):
                 pairs.append((start + int(row), int(original)))
     return pairs

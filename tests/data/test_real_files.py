@@ -4,6 +4,7 @@ import re
 import zipfile
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,8 +102,6 @@ def test_other_programs_files_open(tmp_path, real_data):
 
 @pytest.mark.filterwarnings("ignore")
 def test_raw_runs_are_refused_and_the_recipe_makes_them_importable(lab, real_data, monkeypatch):
-    import nibabel
-
     labels = pd.read_csv(
         real_data / "haxby/attributes_literal.txt", sep=" ", names=["label", "run"]
     )

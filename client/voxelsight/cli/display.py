@@ -54,6 +54,11 @@ def report_lines(summary: dict[str, Any]) -> list[str]:
     copies = summary.get("test_copies_left_out")
     return [
         *table(rows),
+        *(
+            f"{row['method']}: {row['reason']}"
+            for row in found
+            if not row.get("verdict", "above").startswith("above")
+        ),
         *([f"Copies of test images left out: {copies}"] if copies else []),
         *(f"Note: {warning}" for warning in summary["warnings"]),
     ]

@@ -204,6 +204,9 @@ def _service_commands(commands: Any) -> None:
         "--queue", action="append", default=[], choices=["short", "long"], help="default: both"
     )
     worker.add_argument("--exit-when-idle", action="store_true")
+    _command(
+        commands, "migrate", "service:migrate", "bring the database up to date, as any start does"
+    )
     _command(commands, "workers", "resources:workers", "list the live workers")
     _command(
         commands,

@@ -26,6 +26,10 @@ def worker(arguments: Namespace) -> None:
     )
 
 
+def migrate(arguments: Namespace) -> None:
+    _become("voxelsight_store")
+
+
 def weights(arguments: Namespace) -> None:
     _become("voxelsight_worker.machine", str(arguments.json), arguments.action, *arguments.names)
 

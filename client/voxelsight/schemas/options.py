@@ -97,7 +97,7 @@ class DrawOptions(Options):
 
 class SimulateOptions(Options):
     train_stimuli: int = Field(1000, ge=6, le=50_000, description="Images shown for training.")
-    test_stimuli: int = Field(24, ge=2, le=5000, description="Images shown for testing.")
+    test_stimuli: int = Field(48, ge=2, le=5000, description="Images shown for testing.")
     train_repeats: int = Field(1, ge=1, le=100, description="Showings of each training image.")
     test_repeats: int = Field(8, ge=1, le=100, description="Showings of each test image.")
     voxels: int = Field(3000, ge=14, le=50_000, description="Voxels, over seven regions.")

@@ -36,6 +36,9 @@ class Selection(Options):
     )
     test: Rows | None = Field(None, description="Test trials. Default: the split's.")
     regions: Names = Field([], description="Regions whose voxels are used. Default: every voxel.")
+    tuning: bool = Field(
+        False, description="Leave the test trials alone, and test on a tenth of training instead."
+    )
     shuffle: bool = Field(
         False, description="Pair the training responses with the wrong images, as a control."
     )
@@ -103,6 +106,9 @@ def choose_sides(trials: Trials, selection: Selection) -> Sides:
     )
     if any(trials.stimulus[row] == NO_IMAGE for row in train + validation):
         raise InputError("The selection trains on a trial that has no known image.")
+    if selection.tuning:
+        test = hold_out(trials, train, "tuning")
+        train = sorted(set(train) - set(test))
     if train and not validation:
         validation = hold_out(trials, train, "validation")
         train = sorted(set(train) - set(validation))

@@ -204,17 +204,20 @@ def evaluate(
     }, methods
 
 
-def category_accuracy(result: Result) -> Summary:
-    labelled = [target for target in result.targets if target.get("category")]
-    if not labelled:
-        return {}
-    majority = result.steps["fit-categories"]["summary"]["majority"]
-    return {
-        "category_accuracy": float(
+def accuracies(result: Result) -> Summary:
+    """Of the parts that can be judged on their own: the encoder and the category decoder."""
+    found = {}
+    if picks := [
+        t["identified"] for t in result.targets if "identified" in t and t["stimulus"] >= 0
+    ]:
+        found["encoder_identification"] = float(np.mean(picks))
+    if labelled := [target for target in result.targets if target.get("category")]:
+        majority = result.steps["fit-categories"]["summary"]["majority"]
+        found["category_accuracy"] = float(
             np.mean([t["category"] == t["decoded_category"] for t in labelled])
-        ),
-        "majority_class_rate": float(np.mean([t["category"] == majority for t in labelled])),
-    }
+        )
+        found["majority_class_rate"] = float(np.mean([t["category"] == majority for t in labelled]))
+    return found
 
 
 def copies_left_out(result: Result, test_hashes: set[str]) -> Summary:

@@ -50,7 +50,7 @@ def _cell(picture: Array | None, side: int) -> Image.Image:
 def write_grid(path: Path, rows: dict[str, list[Array | None]], title: str) -> None:
     """Every target, in bands: the stimuli, and under them each method's pictures."""
     count, step, margin = len(next(iter(rows.values()))), CELL + 2, 76
-    across, band = min(count, 12 if count <= 24 else ACROSS), len(rows) * step + 14
+    across, band = min(count, 12 if count <= 48 else ACROSS), len(rows) * step + 14
     sheet = Image.new(
         "RGB", (max(margin + across * step, 420), 28 + band * -(-count // across)), "white"
     )

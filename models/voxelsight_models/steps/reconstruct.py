@@ -18,7 +18,9 @@ from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data.copies import fingerprints
 from voxelsight_data.dataset import Array, ImageSet
 from voxelsight_data.pairing import match_names
-from voxelsight_models.compute import gather
+from voxelsight_models.compute import best_compute, gather
+from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.encoding.evaluator import distances
 from voxelsight_models.reconstruction import Reconstructor, Targets
 from voxelsight_models.steps.categories import trial_labels
 from voxelsight_models.steps.inputs import dataset_of, refuse_seen
@@ -77,6 +79,19 @@ def _write(
     (out / "targets.json").write_text(json.dumps(listed))
 
 
+def _identified(model: Input, targets: Targets, images: Array, stimuli: list[int]) -> list[bool]:
+    """Whether the encoder alone picks each target's own image from among the test stimuli."""
+    compute, (shown, own) = best_compute(), np.unique(stimuli, return_inverse=True)
+    encoder = load_encoder(model.path, compute)
+    predicted = compute.map(encoder, images[shown], encoder.options.input_size)
+    picked = distances(
+        *encoder.evaluator.measure(targets.responses, targets.repeats), predicted
+    ).argmin(1)
+    return [
+        row < len(own) and bool(own[row] == choice) for row, choice in enumerate(picked.tolist())
+    ]
+
+
 @torch.no_grad()
 def reconstruct(work: Work[ReconstructOptions]) -> Summary:
     dataset, model = dataset_of(work), work.one("model")
@@ -101,11 +116,12 @@ def reconstruct(work: Work[ReconstructOptions]) -> Summary:
         if part.kind == "train-generator" and known:
             refuse_seen(part, prints)
 
-    made = reconstructor(
-        Targets(responses, torch.tensor(repeats).float(), dict(enumerate(prints))), work.monitor
-    )
+    asked = Targets(responses, torch.tensor(repeats).float(), dict(enumerate(prints)))
+    made = reconstructor(asked, work.monitor)
     details = dict(made.details)
     for part in parts:
+        if part.kind == "fit-encoder" and work.options.controls and len(set(known)) > 1:
+            details["identified"] = _identified(part, asked, dataset.images, known)
         if part.kind == "fit-categories":
             details["category"] = trial_labels(
                 dataset, [target.rows[0] for target in targets], CategoryOptions(**part.options)

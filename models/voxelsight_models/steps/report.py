@@ -99,7 +99,7 @@ def report(work: Work[ReportOptions]) -> Summary:
             "model": result.source.summary["model"],
             "targets": result.targets,
         }
-        methods[result.method] |= findings.category_accuracy(result) | findings.copies_left_out(
+        methods[result.method] |= findings.accuracies(result) | findings.copies_left_out(
             result, test_hashes
         )
         shutil.copytree(result.source.path / result.method, out / result.method)
@@ -117,7 +117,7 @@ def report(work: Work[ReportOptions]) -> Summary:
         "warnings": _warnings(work, results),
         "test_copies_left_out": max(method["test_copies_left_out"] for method in methods.values()),
         "dataset": source.summary | {"id": source.id, "name": source.name, "key": source.key},
-        "selection": work.selection.model_dump(include={"regions", "shuffle"}),
+        "selection": work.selection.model_dump(include={"regions", "shuffle", "tuning"}),
         "split": split,
         "targets": targets,
         "reliability": reliability(dataset, split["test"]) or reliability(dataset, sides.train),

@@ -1,0 +1,37 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.conftest import SMALL_SUBJECT, TINY
+
+
+@pytest.fixture(scope="session")
+def subject(direct):
+    return direct.step("simulate", SMALL_SUBJECT)
+
+
+@pytest.fixture(scope="session")
+def shapes(direct):
+    return direct.step("draw-images", {"count": 60, "size": 32})
+
+
+@pytest.fixture(scope="session")
+def report(direct, subject, shapes):
+    """Every method, at its smallest."""
+    return direct.experiment(subject, [shapes], [], TINY)
+
+
+def read_report(made):
+    return json.loads((made.path / "report.json").read_text())
+
+
+def reconstruct(direct, subject, extra, method, options, preset="quick"):
+    """One method's reconstruct job, without a report."""
+    return direct.run(
+        direct.plan(subject, extra, [method], options, preset).inputs["reconstructions"][0]
+    )
+
+
+def pictures(made):
+    return np.load(made.path / "reconstructions.npy")

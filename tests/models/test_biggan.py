@@ -1,0 +1,106 @@
+import importlib.util
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.seeded import add_seeded
+from tests.conftest import SMALL_SUBJECT, TINY
+from tests.models.conftest import pictures, reconstruct
+from voxelsight import InputError
+from voxelsight_data.dataset import Dataset
+from voxelsight_models import weights
+from voxelsight_models.bvrm.bank import read_bank
+from voxelsight_models.priors import biggan
+
+KERNEL_CHECK = """
+import torch
+from voxelsight_models.priors.kernel import fused_conv
+from voxelsight_models.priors.layers import FusedConv
+
+for size, double, side in [(1, False, 4), (1, False, 16), (3, False, 4), (3, True, 4), (3, True, 16)]:
+    conv = FusedConv(torch.randn(32, 64, size, size) / 20, torch.randn(32), double)
+    x, after = torch.randn(2, 64, side, side), tuple(torch.randn(2, 2, 32))
+    before = tuple(torch.randn(2, 2, 64)) if size == 1 else None
+    skip = torch.randn(2, side // 2, side // 2, 64).half().permute(0, 3, 1, 2) if size == 1 else None
+    expected = conv(x, before, after, skip)
+    found = fused_conv(x.half(), conv.taps.half(), conv.bias.half(), conv.kernel, before, after, skip)
+    assert (found - expected).norm() < 2e-3 * expected.norm()
+"""
+
+
+@pytest.fixture(scope="module")
+def package():
+    add_seeded("biggan")
+    return weights.load("biggan")
+
+
+def test_the_fast_pass_equals_the_packages(package):
+    codes = biggan.sample_codes(3, range(1000), torch.Generator().manual_seed(7))
+    expected = biggan.package_pass(package, codes)
+    assert len(package.state_dict()) == 506
+    assert 0.2 < expected.std() < 0.9
+    assert (
+        biggan.relative_error(
+            biggan.FastBigGan(package, torch.device("cpu"), torch.float32)(codes), expected
+        )
+        < 1e-4
+    )
+
+
+def test_a_pass_that_disagrees_with_the_package_is_never_used(package, monkeypatch):
+    monkeypatch.setattr(
+        biggan, "package_pass", lambda _, codes: torch.ones(len(codes), 3, 128, 128)
+    )
+    with pytest.raises(weights.MissingWeights, match="even in full precision"):
+        biggan.load_biggan.__wrapped__(torch.device("cpu"))
+
+
+@pytest.mark.skipif(
+    not importlib.util.find_spec("triton"), reason="this PyTorch build has no Triton"
+)
+def test_the_gpu_kernel_equals_the_plain_layer_in_tritons_interpreter():
+    subprocess.run(
+        [sys.executable, "-c", KERNEL_CHECK], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True
+    )
+
+
+def test_each_trial_searches_its_decoded_categorys_classes(package, direct, tmp_path):
+    simulated = Dataset.open(direct.step("simulate", SMALL_SUBJECT).path)
+    kinds = ["round" if c in ("disc", "ring") else "other" for c in simulated.trials.category]
+    split = ["train"] * 80 + ["test"] * 2 + ["exclude"] * 34
+    np.savez(
+        tmp_path / "d.npz",
+        responses=simulated.responses,
+        images=simulated.images,
+        stimulus=simulated.trials.stimulus,
+        split=split,
+        category=kinds,
+    )
+    classes = {"round": [5], "other": [900, 901]}
+    options = TINY | {
+        "bank.prior": "biggan",
+        "bank.candidates": 4,
+        "categories.classes": classes,
+        "keep": 2,
+        "refine_steps": 1,
+        "controls": False,
+    }
+    made = reconstruct(
+        direct, direct.step("import-dataset", files=[tmp_path / "d.npz"]), [], "bvrm", options
+    )
+    assert pictures(made).shape == (2, 32, 32, 3)
+    for stored in direct.made[made.summary["model"]].parts["banks"]:
+        ((codes, _),) = read_bank(stored.path, torch.device("cpu"))
+        assert set(codes[:, -1].tolist()) <= set(classes[stored.options["category"]])
+
+
+def test_weights_are_added_strictly_and_without_running_pickles(tmp_path):
+    torch.save({"conv1.weight": torch.zeros(1)}, tmp_path / "partial.pth")
+    torch.save(torch.nn.Linear(1, 1), tmp_path / "pickled.pth")
+    for file, cause in (("partial.pth", "Missing key"), ("pickled.pth", "Weights only")):
+        with pytest.raises(InputError, match=f"does not hold the resnet18 weights.*{cause}"):
+            weights.add("resnet18", tmp_path / file)

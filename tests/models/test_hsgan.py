@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.seeded import add_seeded
+from tests.conftest import SMALL_SUBJECT, TINY
+from tests.models.conftest import pictures, reconstruct
+from voxelsight import InputError, VoxelsightError
+from voxelsight.presets import settle
+from voxelsight_models.compute import best_compute
+from voxelsight_models.hsgan.losses import ImageLoss
+from voxelsight_models.hsgan.networks import Autoencoder, Decoder, PatchDiscriminator
+from voxelsight_models.hsgan.stages import decoder_training, generator_training
+from voxelsight_models.storage import load_tensors
+from voxelsight_models.training import Stepper
+
+ABLATIONS = [
+    {"generator.semantic": "none"},
+    {"generator.attention": False},
+    {"generator.levels": []},
+    {"generator.levels": [3, 4]},
+    {"generator.levels": [1], "generator.semantic": "none"},
+    {"generator.cells": 1},
+    {"generator.adversarial_weight": 0},
+    {"generator.perceptual_weight": 0},
+    {"generator.extra_images": 20},
+    {"generator.extra_images": 0},
+    {"decoder.model": "ridge"},
+    {"decoder.feature_weight": 0},
+    {"decoder.image_weight": 0},
+]
+
+
+@pytest.mark.parametrize("ablation", ABLATIONS, ids=str)
+def test_each_ablation_changes_the_pictures(direct, subject, shapes, ablation):
+    whole, ablated = (
+        reconstruct(direct, subject, [shapes], "hsgan", TINY | o) for o in ({}, ablation)
+    )
+    assert pictures(ablated).shape == (12, 32, 32, 3)
+    assert not np.array_equal(pictures(whole), pictures(ablated))
+
+
+def test_training_lowers_both_losses(direct, subject, shapes):
+    made = reconstruct(direct, subject, [shapes], "hsgan", TINY | {"steps": 80})
+    generator, decoder = (step["summary"]["curves"] for step in made.summary["steps"])
+    for curve in (generator["pixel"], decoder["feature"]):
+        values = [value for _, value in curve]
+        assert np.mean(values[-10:]) < 0.8 * np.mean(values[:5])
+
+
+def test_the_semantic_branch_reads_only_the_higher_areas(direct, subject, shapes):
+    model = direct.made[reconstruct(direct, subject, [shapes], "hsgan", TINY).summary["model"]]
+    higher = sum(subject.summary["rois"][area] for area in ("LOC", "FFA", "PPA"))
+    assert load_tensors(model.path)["higher"].tolist() == list(range(140 - higher, 140))
+
+
+def test_the_discriminator_sees_16_pixels():
+    image = torch.rand(1, 3, 64, 64, requires_grad=True)
+    PatchDiscriminator(8)(image)[0, 0, 8, 8].backward()
+    assert image.grad[0].abs().sum(0).bool().sum() == 16 * 16
+
+
+def test_neither_adversary_is_trained_by_the_others_loss():
+    compute = best_compute()
+    model = compute.place(Autoencoder(settle("quick", TINY)["generator"]))
+    loss, real = ImageLoss(model, compute), torch.rand(2, 3, 32, 32, device=compute.device)
+    for trained, spared, term in (
+        (model.generator, model.discriminator, lambda made: loss(made, real, [])["adversarial"]),
+        (model.discriminator, model.generator, lambda made: loss.discriminator_loss(made, real)),
+    ):
+        model.zero_grad()
+        term(model.generator(torch.randn(2, model.encoder.width, device=compute.device))).backward()
+        assert all(p.grad is not None for p in trained.parameters())
+        assert all(p.grad is None for p in spared.parameters())
+
+
+def test_a_generator_that_saw_the_test_images_is_refused(direct, subject):
+    generator = direct.step(
+        "train-generator", settle("quick", TINY)["generator"].model_dump(), dataset=[subject]
+    )
+    other = direct.step("simulate", SMALL_SUBJECT | {"train_stimuli": 70})
+    with pytest.raises(InputError, match=r"was trained on \d+ of these test images"):
+        direct.step("train-decoder", {"steps": 1}, dataset=[other], generator=[generator])
+
+
+def test_a_loss_that_is_not_finite_ends_in_a_clear_error(direct, subject, shapes):
+    with pytest.raises(VoxelsightError, match=r"stopped being finite.*learning rate"):
+        reconstruct(direct, subject, [shapes], "hsgan", TINY | {"decoder.learning_rate": 1e30})
+
+
+def test_the_paper_preset_takes_a_step_at_its_full_sizes():
+    for name in ("vgg19", "alexnet"):
+        add_seeded(name)
+    options, compute = settle("paper", {}), best_compute()
+    images = torch.randint(256, (64, 128, 128, 3), dtype=torch.uint8)
+    model = compute.place(Autoencoder(options["generator"]))
+    before = model.generator.to_rgb.weight.clone()
+    losses = Stepper(generator_training(model, images, compute), compute, 0, False)(0)
+    assert model.encoder.width == 4 * 1024 + 4096
+    assert all(value.isfinite() and value > 0 for value in losses.values())
+    assert not torch.equal(before, model.generator.to_rgb.weight)
+
+    model.eval().requires_grad_(False)
+    decoder = compute.place(Decoder(4500, torch.arange(1500), model.encoder, options["decoder"]))
+    pairs = torch.randn(4, 4500), images[:4]
+    training = decoder_training(decoder, model, pairs, pairs, options["decoder"], compute)
+    assert Stepper(training, compute, 0, False)(0)["loss"].isfinite()

@@ -1,0 +1,187 @@
+from itertools import combinations
+
+import lpips
+import numpy as np
+import pytest
+import timm
+import torch
+from scipy import stats
+from skimage.color import rgb2gray
+from skimage.metrics import mean_squared_error, structural_similarity
+from sklearn.metrics import mutual_info_score
+from torchvision.models.feature_extraction import create_feature_extractor
+from torchvision.transforms.functional import normalize
+
+from benchmarks.seeded import add_seeded
+from voxelsight.schemas.work import Monitor
+from voxelsight_data.drawing import draw_stimuli
+from voxelsight_models import weights
+from voxelsight_models.compute import Compute, resize
+from voxelsight_models.evaluation import metrics, statistics
+from voxelsight_models.evaluation.scoring import Pairing, score
+
+RNG = np.random.default_rng(0)
+TRUE = draw_stimuli(3, 128, RNG)[0]
+MADE = (0.6 * TRUE + RNG.integers(0, 100, TRUE.shape)).astype(np.uint8)
+CPU = Compute(torch.device("cpu"))
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def scored(family):
+    return score([Pairing(MADE, np.arange(3), np.arange(3))], TRUE, [family], CPU, Monitor())[0]
+
+
+def their_ssim(a, b):
+    return structural_similarity(
+        rgb2gray(a),
+        rgb2gray(b),
+        gaussian_weights=True,
+        sigma=1.5,
+        use_sample_covariance=False,
+        data_range=1,
+    )
+
+
+def levels(image):
+    return np.rint(rgb2gray(image) * 255).astype(int).ravel()
+
+
+def their_histogram_similarity(a, b):
+    first, second = (np.bincount(levels(image), minlength=256) for image in (a, b))
+    return np.mean(
+        [1 - abs(s - m) / max(s, m) for s, m in zip(first, second, strict=True) if s or m]
+    )
+
+
+def at_425(image):
+    return resize(CPU.pictures(image[None]), 425)[0].permute(1, 2, 0).double().numpy()
+
+
+REFERENCES = {
+    "mse": lambda a, b: mean_squared_error(a / 255, b / 255),
+    "pixel_correlation": lambda a, b: stats.pearsonr(a.ravel() / 255, b.ravel() / 255)[0],
+    "ssim": their_ssim,
+    "histogram_similarity": their_histogram_similarity,
+    "mutual_information": lambda a, b: mutual_info_score(levels(a) // 8, levels(b) // 8),
+    "pixcorr_425": lambda a, b: stats.pearsonr(at_425(a).ravel(), at_425(b).ravel())[0],
+    "ssim_425": lambda a, b: their_ssim(at_425(a), at_425(b)),
+}
+
+
+def test_pixel_metrics_equal_their_references():
+    found = scored(metrics.pixel_family(128, 128))
+    for name, reference in REFERENCES.items():
+        np.testing.assert_allclose(
+            found[name], list(map(reference, MADE, TRUE)), atol=2e-4, err_msg=name
+        )
+    np.testing.assert_allclose(
+        found["ssim_two_way"], [[their_ssim(a, b) for b in TRUE] for a in MADE], atol=1e-5
+    )
+
+
+def test_lpips_equals_the_package():
+    add_seeded("alexnet")
+    package = lpips.LPIPS(net="alex", pnet_rand=True, verbose=False)
+    for ours, theirs in zip(
+        weights.load("alexnet").features.parameters(), package.net.parameters(), strict=True
+    ):
+        theirs.data = ours.data
+    expected = package(2 * CPU.pictures(MADE) - 1, 2 * CPU.pictures(TRUE) - 1).detach().flatten()
+    np.testing.assert_allclose(scored(metrics.OPT_IN["lpips"])["lpips"], expected, rtol=1e-3)
+
+
+def correlations(first, second):
+    return np.corrcoef(first.flatten(1), second.flatten(1))[:3, 3:]
+
+
+@pytest.mark.parametrize(
+    ("name", "metric", "layer", "side"),
+    [
+        ("alexnet", "alexnet2", "features.4", 256),
+        ("alexnet", "alexnet5", "features.11", 256),
+        ("inception", "inception", "avgpool", 342),
+        ("efficientnet", "efficientnet", "avgpool", 255),
+        ("swav", "swav", "avgpool", 224),
+    ],
+)
+def test_network_metrics_read_mindeyes_layers(name, metric, layer, side):
+    add_seeded(name)
+    network = create_feature_extractor(weights.load(name), [layer]).eval()
+    expected = correlations(
+        *(
+            network(normalize(CPU.pictures(images, side), *IMAGENET))[layer]
+            for images in (MADE, TRUE)
+        )
+    )
+    found = scored(metrics.OPT_IN[name])[metric]
+    np.testing.assert_allclose(
+        found, expected if found.ndim == 2 else 1 - expected.diagonal(), atol=1e-4
+    )
+
+
+def test_clip_uses_timms_preprocessing_and_its_embedding(monkeypatch):
+    name = weights.SOURCES["clip"].address.removeprefix("timm/")
+    network = timm.create_model(name, depth=1).eval()  # the whole one takes a gigabyte
+    monkeypatch.setattr(weights, "load", lambda _: network)
+    config = network.pretrained_cfg
+    embeddings = [
+        network(normalize(CPU.pictures(images, 224), config["mean"], config["std"])).detach()
+        for images in (MADE, TRUE)
+    ]
+    assert embeddings[0].shape == (3, 768)
+    np.testing.assert_allclose(
+        scored(metrics.OPT_IN["clip"])["clip"], correlations(*embeddings), atol=1e-4
+    )
+
+
+def test_the_judge_is_timms_sixth_block_at_112_pixels():
+    network = timm.create_model(
+        "vit_small_patch14_dinov2.lvd142m",
+        pretrained=True,
+        img_size=112,
+        pretrained_cfg_overlay={"file": str(weights.path("dinov2"))},
+    ).eval()
+    tokens = [
+        network.get_intermediate_layers(normalize(CPU.pictures(i, 112), *IMAGENET), [5], norm=True)[
+            0
+        ].detach()
+        for i in (MADE, TRUE)
+    ]
+    np.testing.assert_allclose(
+        scored(metrics.JUDGE)["judged_two_way"], correlations(*tokens), atol=1e-4
+    )
+
+
+def test_identification_equals_counting():
+    similarity, truth = RNG.integers(0, 5, (7, 7)).astype(float), np.arange(7)
+    for n in (2, 4):
+        expected = [
+            np.mean(
+                [
+                    (row[i] >= row[list(rivals)].max()) / (1 + (row[list(rivals)] == row[i]).sum())
+                    for rivals in combinations(np.delete(truth, i), n - 1)
+                ]
+            )
+            for i, row in enumerate(similarity)
+        ]
+        np.testing.assert_allclose(statistics.n_way(similarity, truth, n), expected)
+    np.testing.assert_allclose(
+        statistics.two_way(similarity, truth), statistics.n_way(similarity, truth, 2)
+    )
+
+
+def test_intervals_agree_with_scipy():
+    values = RNG.normal(size=60)
+    ours, theirs = (
+        statistics.estimate(values, 20_000),
+        stats.bootstrap([values], np.mean, method="percentile", rng=RNG).confidence_interval,
+    )
+    np.testing.assert_allclose([ours["low"], ours["high"]], theirs, atol=0.015)
+
+
+def test_knowing_only_the_run_passes_no_test_within_runs():
+    runs, truth = np.arange(40) // 10, np.arange(40)
+    similarity = (runs[:, None] == runs) + RNG.normal(0, 0.01, (40, 40))
+    assert statistics.permutation_p(similarity, truth, 0 * runs, 500) < 0.01
+    assert statistics.permutation_p(similarity, truth, runs, 500) > 0.05
+    assert statistics.permutation_p(similarity + np.eye(40), truth, runs, 500) < 0.01

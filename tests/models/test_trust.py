@@ -1,0 +1,235 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.direct import Direct
+from tests.conftest import SMALL_SUBJECT, TINY
+from tests.data import formats
+from tests.data.conftest import Lab, encoded, write_zip
+from tests.models.conftest import pictures, read_report, reconstruct
+from voxelsight import InputError
+from voxelsight.methods import METHODS
+from voxelsight.schemas.errors import Stopped
+from voxelsight.schemas.options import Schedule
+from voxelsight.schemas.selection import Selection
+from voxelsight.schemas.work import Monitor
+from voxelsight_data.dataset import Dataset
+from voxelsight_models.compute import Compute
+from voxelsight_models.subject import Subject
+from voxelsight_models.training import Training, train
+
+
+def as_npz(path, dataset, **changes):
+    trials = dataset.trials
+    arrays = {
+        "responses": dataset.responses,
+        "images": dataset.images,
+        "stimulus": trials.stimulus,
+        "split": trials.split,
+        "category": trials.category,
+    }
+    np.savez(path, **arrays | changes)
+    return path
+
+
+def test_models_depend_on_the_seed_and_never_on_test_trials(subject, tmp_path):
+    dataset, rng = Dataset.open(subject.path), np.random.default_rng(0)
+    responses, images = np.array(dataset.responses), np.array(dataset.images)
+    responses[80:], images[80:] = (
+        rng.normal(5, 9, responses[80:].shape),
+        rng.integers(0, 256, images[80:].shape),
+    )
+
+    def trained(name, seed, **changes):
+        direct = Direct(tmp_path / name)
+        imported = direct.step(
+            "import-dataset", files=[as_npz(tmp_path / "d.npz", dataset, **changes)]
+        )
+        extra = direct.step("draw-images", {"count": 30, "size": 32})
+        for result in direct.plan(imported, [extra], [], TINY, seed=seed).inputs["reconstructions"]:
+            direct.run(result.inputs["model"][0])
+        models = [
+            made for made in direct.made.values() if made.kind not in ("file", "import-dataset")
+        ]
+        return {
+            (made.kind, file.name): file.read_bytes()
+            for made in models
+            for file in made.path.iterdir()
+        }
+
+    first = trained("first", 0)
+    assert len({kind for kind, _ in first}) == 9
+    assert trained("changed", 0, responses=responses, images=images) == first
+    assert (
+        trained("reseeded", 1)["train-decoder", "weights.safetensors"]
+        != first["train-decoder", "weights.safetensors"]
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_trial_looks_the_same_alone_as_in_a_batch(direct, subject, shapes, method):
+    plan = direct.plan(
+        subject, [shapes], [method], TINY | {"repeats": "single", "controls": False}
+    ).inputs["reconstructions"][0]
+    together, alone = direct.run(plan), direct.run(replace(plan, selection=Selection(test=[97])))
+    (file,) = (alone.path / method).iterdir()
+    assert len(pictures(together)) == 36
+    assert file.read_bytes() == (together.path / method / file.name).read_bytes()
+
+
+def test_training_that_was_stopped_ends_as_if_it_never_was(tmp_path):
+    def run(monitor):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(
+            torch.nn.Linear(4, 9), torch.nn.Dropout(), torch.nn.Linear(9, 1)
+        )
+        training = Training(
+            "toy",
+            model,
+            lambda x: {"loss": (model(x) - x[:, :1]).square().mean()},
+            [torch.randn(20, 4)],
+            Schedule(steps=130, batch=6),
+        )
+        return train(training, Compute(torch.device("cpu")), monitor, 0), model[0].weight
+
+    seen = []
+    with pytest.raises(Stopped):
+        run(Monitor(lambda *news: seen.append(news), lambda: len(seen) == 37, tmp_path))
+    resumed, whole = (
+        run(Monitor(lambda *news: seen.append(news), checkpoints=tmp_path)),
+        run(Monitor()),
+    )
+    assert len(seen) == 130
+    assert resumed[0] == whole[0]
+    assert torch.equal(resumed[1], whole[1])
+
+
+@pytest.mark.parametrize(
+    "scan", [{"drift": 0}, {"drift": 2, "blocked": True}], ids=["plain", "drift and blocks"]
+)
+def test_responses_without_signal_are_rarely_above_their_controls(direct, scan):
+    verdicts = []
+    for seed in range(20):
+        silent = direct.step(
+            "simulate",
+            SMALL_SUBJECT | {"signal": 0, "test_stimuli": 24, "test_repeats": 1} | scan,
+            seed,
+        )
+        verdicts.append(
+            direct.experiment(silent, [], ["ridge"], TINY, seed=seed).summary["methods"]["ridge"][
+                "verdict"
+            ]
+        )
+    print(verdicts.count("above its controls"), "of 20")
+    assert verdicts.count("not above its controls") >= 17
+
+
+def test_signal_is_above_its_controls_and_few_stimuli_cannot_tell(direct):
+    for stimuli, verdict in ((40, "above its controls"), (5, "too few test stimuli to tell")):
+        subject = direct.step(
+            "simulate",
+            SMALL_SUBJECT | {"train_stimuli": 400, "voxels": 700, "test_stimuli": stimuli},
+        )
+        assert (
+            direct.experiment(subject, [], ["ridge"], TINY).summary["methods"]["ridge"]["verdict"]
+            == verdict
+        )
+
+
+def test_the_report_holds_every_control_and_file(report):
+    content = read_report(report)
+    assert list(content["floors"]) == ["the mean training image", "ridge to pixels"]
+    assert content["floors"]["the mean training image"]["judged_two_way"]["mean"] == pytest.approx(
+        0.5
+    )
+    assert list(content["methods"]["hybrid"]["controls"]) == [
+        "shuffled responses",
+        "Gaussian noise",
+        "true latents",
+    ]
+    assert content["reliability"]["repeats"] == 3
+    assert "simulated" in content["warnings"][0]
+    assert "for 4 steps" in content["methods_paragraph"]
+    for method in METHODS:
+        assert sorted(file.stem for file in (report.path / method).iterdir()) == [
+            str(n) for n in range(80, 92)
+        ]
+        assert np.load(report.path / f"{method}.npy").shape == (12, 32, 32, 3)
+    assert len((report.path / "metrics.csv").read_text().splitlines()) == 1 + 4 * 12
+
+
+def test_copies_of_test_images_are_left_out_and_counted(direct, subject, shapes, tmp_path):
+    images = [
+        *np.load(shapes.path / "images.npy")[:20],
+        *Dataset.open(subject.path).images[[3, 85, 90]],
+    ]
+    members = {
+        f"{i}.jpg": encoded(np.kron(image, np.ones((2, 2, 1), np.uint8)), "JPEG", quality=70)
+        for i, image in enumerate(images)
+    }
+    extra = direct.step("import-images", files=[write_zip(tmp_path / "extra.zip", members)])
+    content = read_report(direct.experiment(subject, [extra], ["hsgan", "bvrm"], TINY))
+    assert [
+        (m["test_copies_left_out"], m["copies_left_out"]) for m in content["methods"].values()
+    ] == [(2, 3)] * 2
+    summaries = {step["kind"]: step["summary"] for step in content["steps"]}
+    assert summaries["train-generator"]["images"] == summaries["build-bank"]["candidates"] == 20
+
+
+def test_names_stay_text_and_missing_weights_are_said(direct, subject, tmp_path):
+    dataset = Dataset.open(subject.path)
+    names = [*map(str, range(90)), "<script>", "=1+1"]
+    images = write_zip(
+        tmp_path / "i.zip",
+        {f"{name}.png": encoded(image) for name, image in zip(names, dataset.images, strict=True)},
+    )
+    named = as_npz(
+        tmp_path / "d.npz", dataset, stimulus=[f"{names[s]}.png" for s in dataset.trials.stimulus]
+    )
+    made = direct.experiment(
+        direct.step("import-dataset", files=[named], images=[images]),
+        [],
+        ["ridge"],
+        TINY | {"metrics": "clip"},
+    )
+    page = (made.path / "report.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page
+    assert "The metric clip is unavailable" in page
+    assert {"<script>", "'=1+1"} < {
+        row[1] for row in csv.reader((made.path / "metrics.csv").open())
+    }
+
+
+def test_trials_without_an_image_get_pictures_and_no_metrics(direct, subject, tmp_path):
+    dataset = Dataset.open(subject.path)
+    stimulus = [*dataset.trials.stimulus[:-2], -1, -1]
+    imagined = direct.step(
+        "import-dataset", files=[as_npz(tmp_path / "d.npz", dataset, stimulus=stimulus)]
+    )
+    made = reconstruct(direct, imagined, [], "ridge", TINY)
+    assert (made.path / "ridge/trial-115.png").exists()
+    content = read_report(direct.experiment(imagined, [], ["ridge"], TINY))
+    assert (len(content["targets"]), len(content["methods"]["ridge"]["per_image"]["mse"])) == (
+        14,
+        12,
+    )
+
+
+def test_a_model_takes_only_its_own_voxels(tmp_path):
+    lab = Lab(tmp_path)
+    arguments = formats.nifti_series(lab)
+    trained = lab.load(**arguments)
+    scaling = Subject(trained, Selection(), 0).scaling
+    unmasked = lab.load(**arguments | {"mask": None}, new_trials=True)
+    assert unmasked.responses.shape[1] == 60
+    assert torch.equal(scaling.apply(unmasked, [12]), scaling.apply(trained, [12]))
+
+    other = formats.nifti(lab, "other.nii", np.roll(formats.INSIDE, 1, 2).astype(np.int16))
+    with pytest.raises(InputError, match="lack 12 of the model's 24 voxels"):
+        scaling.apply(lab.load(**arguments | {"mask": other}, new_trials=True), [12])
+    with pytest.raises(InputError, match="but these come from 24 columns"):
+        scaling.apply(lab.load(**formats.npy(lab)), [12])

@@ -1,0 +1,195 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.servers import Service, free_port, until
+from tests.conftest import TINY
+from tests.service.conftest import TINY_FLAGS, write_subject
+from voxelsight.home import running_service
+
+STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.toml"))
+
+
+def answer(result):
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def refusal(result, code):
+    assert (result.returncode, result.stdout) == (code, ""), result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def test_run_then_reconstruct_new_trials_with_each_model(service, subject_file, tmp_path):
+    job = answer(
+        service.command("run", subject_file, *TINY_FLAGS, "--out", tmp_path / "out", "--json")
+    )
+    saved = np.load(subject_file)
+    np.save(
+        tmp_path / "new.npy", saved["responses"][saved["stimulus"] == 85].mean(0, keepdims=True)
+    )
+    for method, found in job["summary"]["methods"].items():
+        answer(
+            service.command(
+                "reconstruct",
+                found["model"],
+                tmp_path / "new.npy",
+                "--out",
+                tmp_path / "new",
+                "--json",
+            )
+        )
+        assert (tmp_path / "new" / method / "0.png").exists()
+    again, first = np.load(tmp_path / "new/ridge.npy")[0], np.load(tmp_path / "out/ridge.npy")[5]
+    assert np.abs(again.astype(int) - first).max() <= 1
+
+    elsewhere = answer(
+        service.command(
+            "evaluate", tmp_path / "out/ridge", subject_file, "--out", tmp_path / "scored", "--json"
+        )
+    )
+    assert (
+        elsewhere["summary"]["methods"]["uploaded"]["metrics"]["ssim"]
+        == job["summary"]["methods"]["ridge"]["metrics"]["ssim"]
+    )
+    assert "training the decoder" in service.command("jobs", "logs", job["id"]).stdout
+
+
+def test_subjects_share_a_generator_and_labs_share_it_as_a_file(service, subject_file, tmp_path):
+    flags = [*TINY_FLAGS, "--method=hsgan", "--json"]
+    first = service.client.result(
+        service.command("run", subject_file, *flags[:-1], "--detach").stdout.strip()
+    )
+    second = write_subject(tmp_path / "second.npz", subject=1)
+    steps = {
+        s["kind"]: s["reuses"]
+        for s in answer(service.command("run", second, *flags, "--dry-run"))["steps"]
+    }
+    assert steps["train-generator"] == first.report["steps"][0]["id"]
+    assert steps["train-decoder"] is None
+
+    answer(
+        service.command(
+            "models",
+            "export",
+            steps["train-generator"],
+            "--out",
+            tmp_path / "generator.tar",
+            "--json",
+        )
+    )
+    answer(
+        service.command(
+            "models", "export", first.models["hsgan"], "--out", tmp_path / "decoder.tar", "--json"
+        )
+    )
+    token = answer(service.command("projects", "create", "other-lab", "--json"))["secret"]
+    generator, decoder = (
+        answer(
+            service.command(
+                "models", "import", tmp_path / f"{name}.tar", "--json", VOXELSIGHT_TOKEN=token
+            )
+        )["id"]
+        for name in ("generator", "decoder")
+    )
+    for command in (
+        ["run", subject_file, *flags, "--generator", generator],
+        ["reconstruct", decoder, subject_file, "--json"],
+    ):
+        answer(service.command(*command, "--out", tmp_path / command[0], VOXELSIGHT_TOKEN=token))
+        np.testing.assert_array_equal(
+            np.load(tmp_path / command[0] / "hsgan.npy"), first.images["hsgan"]
+        )
+
+
+def test_bad_input_and_failed_jobs_end_clearly_and_leave_nothing(service, subject_file, tmp_path):
+    np.save(tmp_path / "betas.npy", np.ones((5, 3)))
+    np.save(tmp_path / "images.npy", np.ones((4, 8, 8)))
+    out = ["--out", tmp_path / "out"]
+    assert "betas.npy has 5 rows" in refusal(
+        service.command("run", tmp_path / "betas.npy", "--images", tmp_path / "images.npy", *out), 2
+    )
+    assert "nowhere.npy" in refusal(service.command("inspect", "nowhere.npy"), 2)
+    typo = refusal(service.command("run", subject_file, "--set", "generator.epoch=1", *out), 2)
+    assert typo == "There is no option generator.epoch. Did you mean generator.epochs?\n"
+    assert "voxelsight weights add vgg19 FILE" in refusal(
+        service.command("run", subject_file, "--preset=paper", "--method=hsgan", *out), 1
+    )
+    diverging = [*TINY_FLAGS, "--method=hsgan", "--set=decoder.learning_rate=1e30"]
+    assert "stopped being finite" in refusal(
+        service.command("run", subject_file, *diverging, *out), 1
+    )
+    assert not (tmp_path / "out").exists()
+    for job in service.client.items("jobs", state="failed"):
+        assert service.http.get(f"/v1/{job['makes']}s/{job['id']}/files").status_code == 404
+    assert (
+        answer(service.command("inspect", subject_file, "--json", "--fit=pad"))["train_trials"]
+        == 80
+    )
+
+
+def test_a_server_that_is_down_or_a_wrong_token_is_one_line(service):
+    down = refusal(
+        service.command("jobs", "list", VOXELSIGHT_URL=f"http://127.0.0.1:{free_port()}"), 1
+    )
+    wrong = refusal(service.command("jobs", "list", VOXELSIGHT_TOKEN="guess"), 2)
+    assert ["voxelsight serve" in down, "VOXELSIGHT_TOKEN" in wrong] == [True, True]
+    assert down.count("\n") == wrong.count("\n") == 1
+
+
+def test_commands_start_one_local_service_which_leaves_when_idle(tmp_path):
+    local = Service(tmp_path / "home", idle_seconds=3)
+    try:
+        assert [process.wait() for process in [local.spawn("jobs", "list") for _ in range(3)]] == [
+            0,
+            0,
+            0,
+        ]
+        assert running_service(local.home)["url"].startswith("http://127.0.0.1:")
+        assert (local.home / "token").stat().st_mode & 0o777 == 0o600
+        until(lambda: not running_service(local.home))
+    finally:
+        local.command("stop")
+
+
+def test_a_study_cross_validates_and_pairs_its_conditions(service, subject_file, tmp_path):
+    (tmp_path / "study.toml").write_text(
+        f'methods = ["ridge"]\nfolds = {{count = 2}}\nsweep.shuffle = [false, true]\n[subjects.S1]\nfiles = "{os.path.relpath(subject_file, tmp_path)}"\n'
+    )
+    rows = answer(
+        service.command("study", tmp_path / "study.toml", *TINY_FLAGS, "--out", tmp_path, "--json")
+    )["summary"]["rows"]
+    assert [(row["condition"], row["stimuli"]) for row in rows] == [
+        ("shuffle=False", 92),
+        ("shuffle=True", 92),
+    ]
+    assert rows[1]["differences"]["pixel_correlation"]["high"] < 0
+    assert "shuffle=True" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
+def test_the_shipped_studies_expand(service, study):
+    steps = answer(service.command("study", study, "--dry-run", "--json"))["steps"]
+    assert [step["kind"] for step in steps].count("report") > 1
+
+
+def test_the_client_goes_from_arrays_to_arrays(service, subject_file):
+    saved = np.load(subject_file)
+    trials = {"stimulus": saved["stimulus"], "split": saved["split"]}
+    result = service.client.run(
+        saved["responses"], saved["images"], trials, methods=["ridge"], options=TINY
+    )
+    assert result.images["ridge"].shape == (12, 32, 32, 3)
+    assert [row["stimulus"] for row in result.metrics] == [str(n) for n in range(80, 92)]
+    assert result._repr_png_().startswith(b"\x89PNG")
+
+
+def test_help_and_import_load_nothing_heavy():
+    check = "import sys, voxelsight.cli; voxelsight.cli.make_parser(); print({'pydantic', 'httpx', 'numpy', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
