@@ -9,6 +9,7 @@ from benchmarks.direct import Direct
 from benchmarks.seeded import add_seeded
 from benchmarks.timing import seconds, show
 from voxelsight.schemas.groups import GROUPS
+from voxelsight.schemas.work import Monitor
 from voxelsight_data.dataset import Dataset
 from voxelsight_models import weights
 from voxelsight_models.bvrm.bank import build_bank, rank, read_bank
@@ -16,7 +17,6 @@ from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.encoding.encoder import load_encoder
 from voxelsight_models.priors.biggan import BigGanPrior, package_pass, relative_error
 from voxelsight_models.subject import Scaling
-from voxelsight.schemas.work import Monitor
 
 
 @torch.no_grad()

@@ -24,7 +24,8 @@ class Direct:
         self.seconds: dict[str, float] = {}
 
     def file(self, path: Path) -> str:
-        key = hashlib.sha256(path.read_bytes()).hexdigest()
+        with path.open("rb") as file:
+            key = hashlib.file_digest(file, "sha256").hexdigest()
         self.made[key] = Input(key, "file", path.name, key, path)
         return key
 

@@ -48,6 +48,10 @@ def add_seeded(name: str) -> None:
     network = weights.SOURCES[name].build().eval()
     if name == "biggan":
         _calibrate(network)
+    if norms := [m for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)]:
+        for norm in norms:  # without real statistics, a deep network's output fades to nothing
+            norm.train().momentum = 1.0
+        network(torch.randn(2, 3, 299, 299))
     state = network.state_dict()
     if name == "swav":
         state = {f"module.{key}": value for key, value in state.items()}

@@ -1,6 +1,5 @@
 """Throwaway servers on loopback, for tests and benchmarks."""
 
-import glob
 import os
 import secrets
 import shutil
@@ -42,9 +41,8 @@ def until(condition: Callable[[], Any], seconds: float = 120) -> Any:
 
 def program(name: str) -> str | None:
     """Debian keeps PostgreSQL's programs off the path."""
-    return shutil.which(
-        name, path=os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])
-    )  # noqa: PTH207
+    folders = [os.environ["PATH"], *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 class Server:
@@ -195,3 +193,58 @@ class Service(Server):
             worker.kill()
             worker.wait()
         super().stop()
+
+
+class S3(Server):
+    """SeaweedFS, with one bucket."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.port = folder, free_port()
+        self.env = {
+            "AWS_ENDPOINT": f"http://127.0.0.1:{self.port}",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": secrets.token_hex(8),
+            "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
+        }
+
+    def start(self) -> None:
+        self.folder.mkdir(exist_ok=True)
+        ports = {
+            f"{part}.port{kind}": free_port()
+            for part in ("master", "volume", "filer", "s3")
+            for kind in ("", ".grpc")
+        }
+        ports["s3.port"] = self.port
+        flags = [
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-s3",
+            "-master.telemetry=false",
+            "-s3.port.iceberg=0",
+            "-master.volumeSizeLimitMB=100",
+            "-volume.max=40",
+        ]
+        command = [
+            "weed",
+            "server",
+            f"-dir={self.folder}",
+            *flags,
+            *(f"-{name}={port}" for name, port in ports.items()),
+        ]
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                command, env=os.environ | self.env, stdout=log, stderr=log, cwd=self.folder
+            )
+        until(
+            lambda: (
+                httpx.post(
+                    f"http://127.0.0.1:{ports['filer.port']}/buckets/voxelsight/", verify=False
+                ).is_success
+            )
+        )
+        until(lambda: httpx.get(self.env["AWS_ENDPOINT"], verify=False))
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()

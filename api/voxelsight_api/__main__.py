@@ -35,18 +35,20 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
         listener = socket.create_server((arguments.host, arguments.port), backlog=2048)
     except OSError as error:
         raise VoxelsightError(
-            f"Cannot listen on {arguments.host}:{arguments.port} ({error.strerror}). Choose another with --port."
+            f"Cannot listen on {arguments.host}:{arguments.port} ({error.strerror}). Choose "
+            "another with --port."
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     gpus = list(workers.gpus())
     settings.preset = settings.preset or ("standard" if gpus else "quick")
     store = Store(settings)
-    tokens.owner_token(store)
+    token = tokens.owner_token(store)
     app = make_app(store)
     server = uvicorn.Server(
         uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)
     )
-    url = f"http://{'127.0.0.1' if arguments.host == '0.0.0.0' else arguments.host}:{listener.getsockname()[1]}"
+    host = "127.0.0.1" if arguments.host == "0.0.0.0" else arguments.host
+    url = f"http://{host}:{listener.getsockname()[1]}"
 
     def leave(*_: object) -> None:
         server.should_exit = True
@@ -58,7 +60,9 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
     try:
         address.with_suffix(".new").write_text(json.dumps({"url": url, "pid": str(os.getpid())}))
         address.with_suffix(".new").replace(address)
-        print(f"Voxelsight is at {url}. Its token is in {settings.home / 'token'}.", flush=True)
+        # The link signs in, so it goes to a terminal but never into a log file.
+        link = f"{url}/#token={token}" if sys.stdout.isatty() else url
+        print(f"Voxelsight is at {link}\nIts token is in {settings.home / 'token'}", flush=True)
         sweeper.start(store, storage=True)
         if arguments.exit_when_idle:
             threading.Thread(

@@ -28,7 +28,8 @@ def _caller(request: Request, store: Stored, bearer: Bearer) -> Token:
         cause = "The token is wrong or was revoked." if bearer else "This needs a token."
         raise Refusal(
             401,
-            f"{cause} Set VOXELSIGHT_TOKEN, or send `Authorization: Bearer TOKEN`; the first one is in the server's home, in the file `token`.",
+            f"{cause} Set VOXELSIGHT_TOKEN, or send `Authorization: Bearer TOKEN`; the first one "
+            "is in the server's home, in the file `token`.",
         )
     if token.scope == "read" and request.method not in ("GET", "HEAD", "OPTIONS"):
         raise Refusal(403, "This token may only read. Ask the project's admin for a write token.")

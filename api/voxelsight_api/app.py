@@ -6,7 +6,7 @@ from fastapi import FastAPI
 
 from voxelsight_api import problems
 from voxelsight_api.gate import Gate, Traffic
-from voxelsight_api.routes import files, jobs, resources, service, tokens, uploads
+from voxelsight_api.routes import files, jobs, pages, resources, service, tokens, uploads
 from voxelsight_store.store import Store
 
 
@@ -32,4 +32,5 @@ def make_app(store: Store) -> FastAPI:
         service.router,
     ):
         app.include_router(router)
+    app.include_router(pages.router)
     return app

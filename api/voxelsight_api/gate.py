@@ -1,4 +1,4 @@
-"""What every request passes first: the Host check, the body limit, an id, a log line and metrics."""
+"""What every request passes first: the Host check, the body limit, an id, logs and metrics."""
 
 import logging
 import secrets
@@ -40,7 +40,8 @@ class Gate:
         if host not in self.hosts and host.rpartition(":")[0] not in self.hosts:
             return problem(
                 400,
-                f"This server does not answer to the name {host}. Add it to VOXELSIGHT_ALLOWED_HOSTS there.",
+                f"This server does not answer to the name {host}. Add it to "
+                "VOXELSIGHT_ALLOWED_HOSTS there.",
             )
         # FastAPI reads a JSON body whole, and before it checks the token. Uploads stream instead.
         if not scope["path"].startswith(("/v1/files", "/v1/uploads")):

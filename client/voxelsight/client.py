@@ -171,7 +171,9 @@ class Client:
         )
 
     def experiment(self, dataset: Ref, image_sets: Sequence[Ref] = (), **settings: Any) -> Job:
-        """Submit one. `settings` may give `methods`, `preset`, `options`, `generator`, `seed`, `name`."""
+        """Submit one. `settings` may give `methods`, `preset`, `options`, `generator`, `seed`,
+        `name`.
+        """
         body = {"dataset": _id(dataset), "image_sets": [_id(ref) for ref in image_sets], **settings}
         return Job(**self.request("POST", "/v1/experiments", json=body))
 

@@ -86,7 +86,8 @@ class Connection:
                 began = began or time.monotonic()
                 if time.monotonic() - began > (PATIENCE if self.answered else FIRST_PATIENCE):
                     raise VoxelsightError(
-                        f"Cannot reach {self.url or 'the local service'} ({error or type(error).__name__}). "
+                        f"Cannot reach {self.url or 'the local service'} "
+                        f"({error or type(error).__name__}). "
                         "Start it with `voxelsight serve`, or check VOXELSIGHT_URL."
                     ) from error
                 time.sleep(pause := min(2 * pause, 2))

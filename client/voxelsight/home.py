@@ -49,7 +49,7 @@ def _is_running(home: Path) -> bool:
 
 
 def running_service(home: Path) -> dict[str, str] | None:
-    """Its `url` and `pid`. A dead service's port may be a stranger's by now, so the lock decides."""
+    """Its `url` and `pid`. A dead service's port may be a stranger's now, so the lock decides."""
     try:
         return json.loads((home / "service.json").read_bytes()) if _is_running(home) else None
     except FileNotFoundError:
@@ -59,7 +59,8 @@ def running_service(home: Path) -> dict[str, str] | None:
 def server_command(package: str, *arguments: str) -> list[str]:
     if find_spec(package.partition(".")[0]) is None:
         raise VoxelsightError(
-            "Only the client is installed. Set VOXELSIGHT_URL and VOXELSIGHT_TOKEN to use a server, "
+            "Only the client is installed. Set VOXELSIGHT_URL and VOXELSIGHT_TOKEN to use a "
+            "server, "
             "or install the whole of Voxelsight."
         )
     # -P keeps a lab's own scripts in the current folder from shadowing the modules we import.

@@ -92,7 +92,7 @@ def _by_group(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
     """`{"generator": {"epochs": 1}}`, as TOML reads a dotted key, to `{"generator.epochs": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         nested = name in GROUPS and isinstance(value, dict)
         flat |= (

@@ -64,4 +64,7 @@ class Result:
         return self.client.read(self.job, "grid.png")
 
     def __repr__(self) -> str:
-        return f"<Result {self.job.id}: {', '.join(self.report['methods'])} on {len(self.names)} pictures>"
+        return (
+            f"<Result {self.job.id}: {', '.join(self.report['methods'])} on {len(self.names)} "
+            "pictures>"
+        )

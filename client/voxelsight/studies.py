@@ -45,7 +45,8 @@ def fold_selections(trials: Trials, folds: Folds | None) -> list[dict[str, list[
         train = [row for row in rows if trials.stimulus[row] not in seen]
         if not train:
             raise InputError(
-                f"Every stimulus appears in a held-out {folds.by}, so none is left to train on. Cross-validate by stimulus."
+                f"Every stimulus appears in a held-out {folds.by}, so none is left to train on. "
+                "Cross-validate by stimulus."
             )
         selections.append(
             {"selection.train": train, "selection.validation": [], "selection.test": test}

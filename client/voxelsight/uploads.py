@@ -43,7 +43,8 @@ def _listed(folder: Path, images: bool) -> list[Path]:
     ]
     if not found:
         raise InputError(
-            f"The folder {folder} holds no {'images, and no archives of them' if images else 'files'}."
+            f"The folder {folder} holds no "
+            f"{'images, and no archives of them' if images else 'files'}."
         )
     return sorted(found)
 
@@ -73,7 +74,8 @@ def as_file(data: Data, role: str) -> Iterator[Path]:
             columns = [[name, *data[name]] for name in data]
             if len({len(column) for column in columns}) > 1:
                 raise InputError(
-                    f"The {role} table's columns differ in length: {', '.join(f'{len(c) - 1:,} in {c[0]}' for c in columns)}."
+                    f"The {role} table's columns differ in length: "
+                    f"{', '.join(f'{len(c) - 1:,} in {c[0]}' for c in columns)}."
                 )
             with (path := Path(temporary, f"{role}.csv")).open(
                 "w", newline="", encoding="utf-8"

@@ -107,7 +107,8 @@ def _npy(source: Source, owner: str) -> Lazy:
                 else f"Save {source.stem} as numbers, or as text with .astype(str)."
             )
             raise InputError(
-                f"{owner} holds pickled objects, which can run code and so are never opened.\n{remedy}"
+                f"{owner} holds pickled objects, which can run code and so are never opened.\n"
+                f"{remedy}"
             )
     stored = NpyFile(source.path)
     return Lazy(stored, stored.fortran)
@@ -162,7 +163,8 @@ def _hdf5(source: Source, scratch: Scratch) -> dict[str, Lazy]:
     links: dict[str, Any] = {}
     file.visititems_links(links.__setitem__)
     refusal = InputError(
-        f"{source.name} refers to other files, which is refused.\nSave the arrays themselves in one file."
+        f"{source.name} refers to other files, which is refused.\n"
+        "Save the arrays themselves in one file."
     )
     if any(isinstance(link, h5py.ExternalLink) for link in links.values()):
         raise refusal
@@ -220,7 +222,8 @@ class Container:
         found = [asked] if asked else named or large or list(self.arrays)
         if len(found) != 1:
             raise InputError(
-                f"{self.source.name} does not say which array holds the {what}. It has {self.listing()}.\nName it with --{what}-array."
+                f"{self.source.name} does not say which array holds the {what}. It has "
+                f"{self.listing()}.\nName it with --{what}-array."
             )
         if not self[found[0]].numeric:
             raise InputError(f"{self.source.name}'s {found[0]} does not hold real numbers.")

@@ -13,9 +13,8 @@ def fingerprints(images: Array) -> Array:
     """Grey thumbnails (images, 32, 32) of (images, side, side, 3)."""
     prints = np.empty((len(images), SIDE, SIDE), np.uint8)
     for row, image in enumerate(images):
-        prints[row] = (
-            Image.fromarray(image).convert("L").resize((SIDE, SIDE), Image.Resampling.LANCZOS)
-        )
+        grey = Image.fromarray(image).convert("L")
+        prints[row] = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.LANCZOS))
     return prints
 
 

@@ -89,4 +89,4 @@ def save_names(folder: Path, names: list[str]) -> None:
 
 
 def pixel_hash(image: Array) -> str:
-    return hashlib.sha256(np.ascontiguousarray(image)).hexdigest()[:24]
+    return hashlib.sha256(image.tobytes()).hexdigest()[:24]

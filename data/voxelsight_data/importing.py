@@ -92,7 +92,8 @@ def _place(recording: Recording, uploads: Uploads, scratch: Scratch) -> Recordin
     for name, roi in recording.rois.items():
         if len(roi) != len(recording.ids):
             raise InputError(
-                f"{recording.name}'s region {name} has {len(roi):,} values for {len(recording.ids):,} voxels.\nIt needs one value for each voxel."
+                f"{recording.name}'s region {name} has {len(roi):,} values for "
+                f"{len(recording.ids):,} voxels.\nIt needs one value for each voxel."
             )
     inside = None
     if uploads.mask:
@@ -131,17 +132,17 @@ def _pair(
     if pictures is None:
         if naming and any(naming[-1].columns["stimulus"]) and not options.new_trials:
             raise InputError(
-                f"{naming[-1].name} names stimuli, but no images were given.\nAdd them with --images."
+                f"{naming[-1].name} names stimuli, but no images were given.\n"
+                "Add them with --images."
             )
         return columns, roles, [NO_IMAGE] * recording.trials
-    matches = [
-        match_stimuli(table, recording.trials, pictures, options.count_from)
-        for table in naming or [None]
-    ]
+    sources: list[Table | None] = [*naming] or [None]
+    matches = [match_stimuli(t, recording.trials, pictures, options.count_from) for t in sources]
     for trial, (own, other) in enumerate(zip(matches[0], matches[-1], strict=True)):
         if own != other and NO_IMAGE not in (own, other):
             raise InputError(
-                f"{recording.name} and {naming[-1].name} disagree on the stimulus of trial {trial:,} (from 0).\nLeave out --trials, since the file names its own stimuli."
+                f"{recording.name} and {naming[-1].name} disagree on the stimulus of trial "
+                f"{trial:,} (from 0).\nLeave out --trials, since the file names its own stimuli."
             )
     return columns, roles, matches[-1]
 
@@ -186,13 +187,15 @@ def _split(trials: Trials, given: list[str] | None, name: str, options: ImportOp
         side = SPLITS.get(cell.casefold(), "test" if stimulus == NO_IMAGE and not cell else None)
         if side is None:
             raise InputError(
-                f"{name} gives trial {row:,} the split {cell!r}.\nEach trial's must be train, validation, test or exclude."
+                f"{name} gives trial {row:,} the split {cell!r}.\n"
+                "Each trial's must be train, validation, test or exclude."
             )
         if stimulus == NO_IMAGE and side != "test" and options.new_trials:
             side = "exclude"
         elif stimulus == NO_IMAGE and side != "test":
             raise InputError(
-                f"Trial {row:,} (from 0) of {name} is marked {side}, but has no image.\nGive its stimulus and --images, or mark it `test` or `exclude`."
+                f"Trial {row:,} (from 0) of {name} is marked {side}, but has no image.\n"
+                "Give its stimulus and --images, or mark it `test` or `exclude`."
             )
         if (
             stimulus != NO_IMAGE
@@ -200,7 +203,8 @@ def _split(trials: Trials, given: list[str] | None, name: str, options: ImportOp
             and not options.allow_overlap
         ):
             raise InputError(
-                f"{name} puts the image {trials.names[stimulus]}, or an equal one, in both {side_of[stimulus]} and {side}, which would inflate every score.\n"
+                f"{name} puts the image {trials.names[stimulus]}, or an equal one, in both "
+                f"{side_of[stimulus]} and {side}, which would inflate every score.\n"
                 "Keep its repeats on one side, or say that you mean it with --allow-overlap."
             )
         split.append(side)
@@ -247,7 +251,8 @@ def import_dataset(
         label, count = Counter(session).most_common()[-1]
         if count < MIN_SESSION:
             raise InputError(
-                f"Session {label!r} has only {count} trials, too few to z-score.\nCorrect the session column, or pass --no-zscore-sessions."
+                f"Session {label!r} has only {count} trials, too few to z-score.\n"
+                "Correct the session column, or pass --no-zscore-sessions."
             )
         sessions = np.unique(session, return_inverse=True)[1]
     usable, dropped = write_responses(

@@ -56,11 +56,13 @@ def check_pairing(folder: Path, dataset: Dataset, prints: Array) -> list[str]:
     if max(later, earlier) > max(CONVINCING + 1, 2 * as_given):
         way = "before" if later > earlier else "after"
         return [
-            f"Each response fits the image of the row {way} it far better than its own. Shifting the rows by one would fix it: look for an extra or missing first row."
+            f"Each response fits the image of the row {way} it far better than its own. Shifting "
+            "the rows by one would fix it: look for an extra or missing first row."
         ]
     if as_given < CONVINCING - 1:
         return [
-            "In a quick check, the responses predict the images no better than chance. Compare the contact sheet with your records; weak or few trials can also cause this."
+            "In a quick check, the responses predict the images no better than chance. Compare "
+            "the contact sheet with your records; weak or few trials can also cause this."
         ]
     return []
 
@@ -108,7 +110,8 @@ def summarise(
             trials.names[shown["test"][copies[0][1]]],
         )
         warnings.append(
-            f"{len({test for _, test in copies}):,} test images have a copy or near copy among the training images, such as {test} and {train}. That inflates their scores."
+            f"{len({test for _, test in copies}):,} test images have a copy or near copy among "
+            f"the training images, such as {test} and {train}. That inflates their scores."
         )
     rows = sorted({*range(min(24, len(trials.split))), *range(len(trials.split))[-8:]})
     captions = [

@@ -10,11 +10,14 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.dataset import Array
 from voxelsight_data.pairing import match_stimuli
-from voxelsight_data.pictures import ImageArrays
+from voxelsight_data.pictures import ImageArrays, Stack
 from voxelsight_data.recording import Block, Recording
 from voxelsight_data.trial_table import Table, join_tables
 
-RECIPE = 'If this is a raw time series, first make one response for each trial: see "From raw runs" in docs/your-data.md.'
+RECIPE = (
+    "If this is a raw time series, first make one response for each trial: "
+    'see "From raw runs" in docs/your-data.md.'
+)
 
 
 def hemisphere(name: str) -> str | None:
@@ -46,7 +49,8 @@ def _by_trials(parts: list[Recording], name: str) -> Recording | None:
         return first
     if len(tables) < len(parts) and any(part.table for part in parts):
         raise InputError(
-            f"Only some of {name} describe their trials.\nFiles that are joined need the same arrays."
+            f"Only some of {name} describe their trials.\n"
+            "Files that are joined need the same arrays."
         )
     table = join_tables(tables) if len(tables) == len(parts) else None
     pictures = first.pictures
@@ -65,7 +69,8 @@ def _joined_pictures(
     parts: list[Recording], table: Table | None, name: str
 ) -> tuple[ImageArrays, Table]:
     """Each file numbers its own images."""
-    stacks, stimuli = [], []
+    stacks: list[Stack] = []
+    stimuli = []
     for part in parts:
         if not isinstance(part.pictures, ImageArrays):
             raise InputError(f"{part.name} holds no images, but the files that it joins do.")
@@ -122,7 +127,10 @@ def _mismatch(found: Recording, counts: set[int], witness: str) -> InputError:
     remedy = (
         RECIPE
         if found.raw
-        else f"Each trial needs one row. The difference is {abs(found.trials - wanted):,}: make the two agree."
+        else (
+            f"Each trial needs one row. The difference is {abs(found.trials - wanted):,}: make "
+            "the two agree."
+        )
     )
     if found.turned:
         shape = f"{found.trials:,} rows and {found.turned.trials:,} columns"
@@ -152,7 +160,8 @@ def arrange(
             f"{part.name} has {part.trials:,} trials and {part.space}" for part in parts[:4]
         )
         raise InputError(
-            f"These files cannot be joined: {shapes}.\nSessions need the same voxels, and hemispheres the same trials."
+            f"These files cannot be joined: {shapes}.\n"
+            "Sessions need the same voxels, and hemispheres the same trials."
         )
 
     def own_counts(recording: Recording) -> set[int]:
@@ -179,10 +188,13 @@ def arrange(
     fitting = {key: r for key, r in fitting.items() if key[1] == "trials" and r.table} or fitting
     if len({turn for turn, _ in fitting}) > 1:
         raise InputError(
-            f"{name} is {parts[0].trials:,} by {len(parts[0].ids):,}, and either could be the trials.\nSay what its rows are with --rows trials or --rows voxels, or give --trials."
+            f"{name} is {parts[0].trials:,} by {len(parts[0].ids):,}, and either could be the "
+            "trials.\nSay what its rows are with --rows trials or --rows voxels, or give "
+            "--trials."
         )
     if len(fitting) > 1:
         raise InputError(
-            f"{name} could be more trials of the same voxels, or more voxels of the same trials.\nSay which with --join trials or --join voxels."
+            f"{name} could be more trials of the same voxels, or more voxels of the same trials.\n"
+            "Say which with --join trials or --join voxels."
         )
     return next(iter(fitting.values()))

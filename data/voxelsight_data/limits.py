@@ -18,5 +18,6 @@ PIXELS = 80_000_000  # of one image
 def check(name: str, amount: float, limit: float, unit: str) -> None:
     if amount > limit:
         raise InputError(
-            f"{name} has {amount:,.0f} {unit}, and the limit is {limit:,.0f}.\nSplit it, or leave out what is not needed."
+            f"{name} has {amount:,.0f} {unit}, and the limit is {limit:,.0f}.\n"
+            "Split it, or leave out what is not needed."
         )

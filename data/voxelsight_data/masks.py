@@ -63,7 +63,9 @@ def _check_grid(source: Source, grid: Grid, recording: Recording) -> None:
     ours = recording.grid
     if ours is None or ours.shape != grid.shape:
         raise InputError(
-            f"{source.name} is a {' x '.join(map(str, grid.shape))} volume, but {recording.name} has {recording.space}.\nResample it to the responses' grid, or give the --mask that their columns came from."
+            f"{source.name} is a {' x '.join(map(str, grid.shape))} volume, but {recording.name} "
+            f"has {recording.space}.\nResample it to the responses' grid, or give the --mask that "
+            "their columns came from."
         )
     if (
         ours.affine is not None
@@ -71,7 +73,8 @@ def _check_grid(source: Source, grid: Grid, recording: Recording) -> None:
         and not np.allclose(ours.affine, grid.affine, atol=1e-2)
     ):
         raise InputError(
-            f"{source.name} and {recording.name} have the same shape but different affines.\nResample it to the responses' grid."
+            f"{source.name} and {recording.name} have the same shape but different affines.\n"
+            "Resample it to the responses' grid."
         )
 
 
@@ -86,13 +89,14 @@ def _per_voxel(source: Source, values: Array, grid: Grid | None, recording: Reco
         )
     if len(values) != len(recording.ids):
         raise InputError(
-            f"{source.name} has {len(values):,} values, but {recording.name} has {len(recording.ids):,} voxels.\nIt needs one value for each voxel."
+            f"{source.name} has {len(values):,} values, but {recording.name} has "
+            f"{len(recording.ids):,} voxels.\nIt needs one value for each voxel."
         )
     return values
 
 
 def add_regions(recording: Recording, name: str, upload: Source, scratch: Scratch) -> Recording:
-    """`name` may end in `:1+2` to take those codes of an atlas. A folder's files keep their names."""
+    """`name` may end in `:1+2` to take an atlas's codes. A folder's files keep their names."""
     files, rois = scratch.unpack([upload], NOT_REGIONS), dict(recording.rois)
     sources = [file for file in files if not imaging.is_second_half(file)]
     for source in sources:
@@ -112,7 +116,8 @@ def add_regions(recording: Recording, name: str, upload: Source, scratch: Scratc
             found = {own: values > 0}
         if len(sources) == 1 and not any(roi.any() for roi in found.values()):
             raise InputError(
-                f"The region {name} in {source.name} holds none of the voxels.\nCheck the file, and the codes if you gave any."
+                f"The region {name} in {source.name} holds none of the voxels.\n"
+                "Check the file, and the codes if you gave any."
             )
         rois |= {region: roi | rois.get(region, False) for region, roi in found.items()}
     return replace(recording, rois=rois)

@@ -50,7 +50,8 @@ def match_names(labels: set[str], names: list[str], folder: str, table: str) -> 
         found = next((files[spelling] for spelling in spellings if spelling in files), [])
         if len(found) > 1:
             raise InputError(
-                f"{table}'s stimulus {label} matches both {names[found[0]]} and {names[found[1]]} in {folder}.\n"
+                f"{table}'s stimulus {label} matches both {names[found[0]]} and {names[found[1]]} "
+                f"in {folder}.\n"
                 "Give its folder and its ending in the table, or remove one of the files."
             )
         if found:
@@ -64,12 +65,15 @@ def _by_number(
     low, high, count = min(numbers.values()), max(numbers.values()), len(pictures.names)
     if first is None and low > 0 and high < count:
         raise InputError(
-            f"{table} numbers its stimuli {low:,} to {high:,}, and {pictures.label} has {count:,} images, so the first could be 0 or 1.\nSay which with --count-from."
+            f"{table} numbers its stimuli {low:,} to {high:,}, and {pictures.label} has {count:,} "
+            "images, so the first could be 0 or 1.\nSay which with --count-from."
         )
     first = int(low > 0) if first is None else first
     if low < first or high - first >= count:
         raise InputError(
-            f"{table} numbers its stimuli {low:,} to {high:,}, but {pictures.label} has images {first} to {count - 1 + first:,}.\nGive every image, or say where the numbers start with --count-from."
+            f"{table} numbers its stimuli {low:,} to {high:,}, but {pictures.label} has images "
+            f"{first} to {count - 1 + first:,}.\n"
+            "Give every image, or say where the numbers start with --count-from."
         )
     return {label: number - first for label, number in numbers.items()}
 
@@ -81,7 +85,9 @@ def match_stimuli(
     if table is None or "stimulus" not in table.columns:
         if len(pictures.names) != trials:
             raise InputError(
-                f"There are {trials:,} trials, but {pictures.label} has {len(pictures.names):,} images.\nGive one image for each trial, or a table with a `stimulus` column as --trials."
+                f"There are {trials:,} trials, but {pictures.label} has {len(pictures.names):,} "
+                "images.\nGive one image for each trial, or a table with a `stimulus` column as "
+                "--trials."
             )
         return list(range(trials))
     labels = set(table.columns["stimulus"]) - {"", "-1"}
@@ -102,16 +108,18 @@ def match_stimuli(
             else "Add the images, or correct the names."
         )
         raise InputError(
-            f"{table.name} names {len(missing):,} stimuli that {pictures.label} lacks, such as {missing[0]}. It has names like {pictures.names[0]}.\n{remedy}"
+            f"{table.name} names {len(missing):,} stimuli that {pictures.label} lacks, such as "
+            f"{missing[0]}. It has names like {pictures.names[0]}.\n{remedy}"
         )
     return [rows.get(label, NO_IMAGE) for label in table.columns["stimulus"]]
 
 
 def short_names(paths: list[str]) -> list[str]:
     """Each file's name without its ending; with its folders too, where names would collide."""
-    names = [bare(path.rpartition("/")[2]) for path in paths]
-    for longer in (lambda i: bare(paths[i]), lambda i: f"{bare(paths[i])}_{i}"):
-        names = [re.sub(r"[\x00-\x1f\x7f/\\]", "_", name)[-120:] for name in names]
+    safe = [re.sub(r"[\x00-\x1f\x7f\\]", "_", bare(path))[-120:] for path in paths]
+    names = [path.rpartition("/")[2] for path in safe]
+    whole = [path.replace("/", "_") for path in safe]
+    for longer in (whole, [f"{name}_{row}" for row, name in enumerate(whole)]):
         uses = Counter(name.casefold() for name in names)
-        names = [longer(i) if uses[name.casefold()] > 1 else name for i, name in enumerate(names)]
-    return [re.sub(r"[\x00-\x1f\x7f/\\]", "_", name)[-120:] for name in names]
+        names = [longer[i] if uses[name.casefold()] > 1 else name for i, name in enumerate(names)]
+    return names

@@ -149,7 +149,8 @@ class ImageArrays:
             )
             if not len(stack) or stack[0].ndim != 3 or stack[0].shape[2] not in (1, 3, 4):
                 raise InputError(
-                    f"{label} has images of shape {stack.array.shape}.\nGive them as (stimuli, height, width) or (stimuli, height, width, 3)."
+                    f"{label} has images of shape {stack.array.shape}.\n"
+                    "Give them as (stimuli, height, width) or (stimuli, height, width, 3)."
                 )
         self.span = span or self._find_span()
 

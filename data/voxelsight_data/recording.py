@@ -1,6 +1,5 @@
 """What a reader makes of one file, before it is paired, cleaned and split."""
 
-import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ import numpy as np
 from voxelsight.schemas.errors import InputError
 from voxelsight_data import limits
 from voxelsight_data.arrays import Lazy
-from voxelsight_data.dataset import Array
+from voxelsight_data.dataset import Array, pixel_hash
 from voxelsight_data.pictures import Pictures
 from voxelsight_data.trial_table import Table
 
@@ -32,9 +31,7 @@ class Grid:
 
     def __str__(self) -> str:
         place = (
-            ""
-            if self.affine is None
-            else f" at {hashlib.sha256(np.round(self.affine, 2) + 0.0).hexdigest()[:6]}"
+            "" if self.affine is None else f" at {pixel_hash(np.round(self.affine, 2) + 0.0)[:6]}"
         )
         return f"a {' x '.join(map(str, self.shape))} grid{place}"
 
@@ -78,7 +75,8 @@ def from_arrays(
     shapes = {tuple(np.delete(array.shape, axis).tolist()) for array in arrays}
     if len(shapes) > 1:
         raise InputError(
-            f"{name}'s arrays have different numbers of voxels: {', '.join(str(a.shape) for a in arrays)}."
+            f"{name}'s arrays have different numbers of voxels: "
+            f"{', '.join(str(a.shape) for a in arrays)}."
         )
     shape = shapes.pop()
     voxels = math.prod(shape)
@@ -105,7 +103,8 @@ def from_matrix(name: str, matrix: Lazy) -> Recording:
     """A matrix whose rows may be trials or voxels."""
     if len(matrix.shape) != 2:
         raise InputError(
-            f"{name} has the shape {matrix.shape}.\nGive the responses as (trials, voxels), or as (x, y, z, trials)."
+            f"{name} has the shape {matrix.shape}.\n"
+            "Give the responses as (trials, voxels), or as (x, y, z, trials)."
         )
     return replace(from_arrays(name, [matrix]), turned=from_arrays(name, [matrix], 1))
 

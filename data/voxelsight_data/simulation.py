@@ -22,10 +22,10 @@ AREAS = {
 
 
 def feature_maps(images: Array) -> Array:
-    """(stimuli, cells, 11): luminance, two colour opponents, and edge energy at 4 angles, 2 scales."""
+    """(stimuli, cells, 11): luminance, two colour opponents, and edges at 4 angles, 2 scales."""
     side = 2 * GRID
     small = [Image.fromarray(i).resize((side, side), Image.Resampling.BILINEAR) for i in images]
-    red, green, blue = np.moveaxis(np.stack(small).astype(np.float32) / 255, -1, 0)
+    red, green, blue = np.moveaxis(np.array(small, np.float32) / 255, -1, 0)
     luminance = (red + green + blue) / 3
     maps = [luminance, red - green, blue - (red + green) / 2]
     for scale in (0.8, 2.0):

@@ -46,7 +46,8 @@ def reading(name: str) -> Iterator[None]:
             raise
         cause = re.sub(r"(?<![\w.])/[^\s'\"]+", name, str(error).strip().partition("\n")[0])[:160]
         raise InputError(
-            f"{name} cannot be read ({cause or type(error).__name__}).\nIt is damaged or cut short. Save or copy it again."
+            f"{name} cannot be read ({cause or type(error).__name__}).\n"
+            "It is damaged or cut short. Save or copy it again."
         ) from error
 
 
@@ -87,7 +88,8 @@ class Source:
         )
         if kind == "pickle":
             raise InputError(
-                f"{self.name} is a pickle, which can run code and so is never opened.\nSave its arrays with numpy.savez instead."
+                f"{self.name} is a pickle, which can run code and so is never opened.\n"
+                "Save its arrays with numpy.savez instead."
             )
         if kind == "zip":
             with reading(self.name), zipfile.ZipFile(self.path) as archive:
@@ -129,7 +131,8 @@ class Scratch(ExitStack):
         name = name.replace("\\", "/").removeprefix("./")
         if is_link or name.startswith("/") or ".." in name.split("/"):
             raise InputError(
-                f"{archive} holds {name}, a link or a path that leaves the archive.\nPack the files themselves, with paths inside the archive."
+                f"{archive} holds {name}, a link or a path that leaves the archive.\n"
+                "Pack the files themselves, with paths inside the archive."
             )
         self.count, self.bytes = self.count + 1, self.bytes + size
         limits.check(archive, self.count, limits.MEMBERS, "files")

@@ -111,7 +111,8 @@ def simulate_subject(work: Work[SimulateOptions]) -> Summary:
         ]
         if len(images) < count:
             raise InputError(
-                f"{work.one('images').name} has {len(images):,} distinct images, but the subject is to see {count:,}."
+                f"{work.one('images').name} has {len(images):,} distinct images, but the subject "
+                f"is to see {count:,}."
             )
     else:
         images, labels = draw_stimuli(count, options.size, rng)
@@ -131,7 +132,8 @@ def import_model(work: Work[Options]) -> Summary:
         )
         if MANIFEST not in members:
             raise InputError(
-                f"{source.name} is not an exported model.\nMake one with `voxelsight models export`."
+                f"{source.name} is not an exported model.\n"
+                "Make one with `voxelsight models export`."
             )
         with reading(source.name), members.pop(MANIFEST).open() as file:
             manifest = ExportedModel.model_validate(json.load(file))

@@ -15,7 +15,11 @@ from voxelsight_data.sources import Source, reading
 Rows = list[tuple[int, list[str]]]  # each row's line number, and its cells
 # Our name for a column, and the names that it goes by, the most trusted first.
 COLUMNS = {
-    "stimulus": ("stimulus", "stim_file", "stimulus_name", "stimulus_file", "image", "image_name", "image_file", "filename", "file_name", "file", "stimulus_id", "stim_id", "image_id", "stim", "stimuli"),
+    "stimulus": (
+        "stimulus", "stim_file", "stimulus_name", "stimulus_file", "image", "image_name",
+        "image_file", "filename", "file_name", "file", "stimulus_id", "stim_id", "image_id", "stim",
+        "stimuli",
+    ),
     "split": ("split", "partition", "set"),
     "session": ("session", "ses"),
     "run": ("run",),
@@ -46,7 +50,8 @@ def _text_rows(source: Source) -> Rows:
         content = source.path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(
-            f"{source.name} is neither UTF-8 text nor a format that we read.\nIf it is a table, save it as CSV UTF-8 or as .xlsx."
+            f"{source.name} is neither UTF-8 text nor a format that we read.\n"
+            "If it is a table, save it as CSV UTF-8 or as .xlsx."
         ) from error
     lines = [line + "\n" for line in content.split("\n")]
 
@@ -82,7 +87,8 @@ def _sheet_rows(source: Source) -> Rows:
     }
     if len(found := headed or filled) > 1:
         raise InputError(
-            f"{source.name} has several sheets that could be the table: {', '.join(found)}.\nSave the right one as a file of its own."
+            f"{source.name} has several sheets that could be the table: {', '.join(found)}.\n"
+            "Save the right one as a file of its own."
         )
     return next(iter(found.values()), [])
 

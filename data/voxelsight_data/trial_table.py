@@ -66,7 +66,8 @@ def find_header(name: str, rows: Rows) -> tuple[dict[str, int], Rows]:
     for line, cells in body if places else []:
         if any(cells[len(header) :]):
             raise InputError(
-                f"Line {line} of {name} has {len(cells)} cells, but its header has {len(header)}.\nPut quotes around a value that holds the separator."
+                f"Line {line} of {name} has {len(cells)} cells, but its header has "
+                f"{len(header)}.\nPut quotes around a value that holds the separator."
             )
     return places, body
 
@@ -80,7 +81,8 @@ def _headerless(name: str, rows: Rows) -> dict[str, int]:
     }
     if len(places["stimulus"]) != 1:
         raise InputError(
-            f"{name} has no header that we know: it starts with {' '.join(rows[0][1])[:80]!r}.\nName its columns in a header row: {', '.join(FIELDS)}."
+            f"{name} has no header that we know: it starts with {' '.join(rows[0][1])[:80]!r}.\n"
+            f"Name its columns in a header row: {', '.join(FIELDS)}."
         )
     return {ours: found[0] for ours, found in places.items() if found}
 
@@ -95,7 +97,8 @@ def _read(source: Source) -> Table:
         raise InputError(f"{source.name} has a header but no trials.")
     if "stimulus" not in places and any(map(_is_image, body[0][1])):
         raise InputError(
-            f"{source.name} names images in a column that we do not know.\nCall that column `stimulus`."
+            f"{source.name} names images in a column that we do not know.\n"
+            "Call that column `stimulus`."
         )
     columns = {
         ours: [cells[i] if i < len(cells) else "" for _, cells in body]
@@ -130,7 +133,8 @@ def _read(source: Source) -> Table:
         unseen = roles[row] or (shown and not shown[row] and not cell)
         if cell.casefold() not in SPLITS and not unseen:
             raise InputError(
-                f"Line {body[row][0]} of {source.name} has the split {cell!r}.\nEach trial's must be train, validation, test or exclude."
+                f"Line {body[row][0]} of {source.name} has the split {cell!r}.\n"
+                "Each trial's must be train, validation, test or exclude."
             )
     if timed and not shown and any(events):
         columns.setdefault("category", events)
@@ -139,7 +143,8 @@ def _read(source: Source) -> Table:
             columns.setdefault(ours, [found[1]] * len(body))
     if not columns:
         raise InputError(
-            f"{source.name} says nothing about its trials.\nGive it one of the columns {', '.join(FIELDS)}."
+            f"{source.name} says nothing about its trials.\n"
+            f"Give it one of the columns {', '.join(FIELDS)}."
         )
     return Table(source.name, columns, roles)
 
@@ -149,7 +154,8 @@ def join_tables(tables: list[Table]) -> Table:
     for table in tables:
         if table.columns.keys() != first.columns.keys():
             raise InputError(
-                f"{first.name} gives {', '.join(first.columns)}, but {table.name} gives {', '.join(table.columns)}.\nFiles that are joined need the same columns."
+                f"{first.name} gives {', '.join(first.columns)}, but {table.name} gives "
+                f"{', '.join(table.columns)}.\nFiles that are joined need the same columns."
             )
     columns = {
         name: [cell for table in tables for cell in table.columns[name]] for name in first.columns

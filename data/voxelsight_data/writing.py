@@ -101,7 +101,8 @@ def write_responses(
             if (empty := np.isnan(piece).all(1)).any():
                 trial = np.flatnonzero(kept)[rows][empty.argmax()]
                 raise InputError(
-                    f"Trial {trial:,} (from 0) of {recording.name} is all NaN.\nRemove it, or give it the split `exclude`."
+                    f"Trial {trial:,} (from 0) of {recording.name} is all NaN.\n"
+                    "Remove it, or give it the split `exclude`."
                 )
             for group in np.unique(groups[rows]) if sessions is not None else []:
                 values = piece[groups[rows] == group].astype(np.float64)
@@ -111,7 +112,8 @@ def write_responses(
     usable = finite & ((high > low) | (not drop_constant))
     if not usable.any():
         raise InputError(
-            f"Every voxel of {recording.name} is constant, or holds NaN in some trial.\nCheck the file and the mask."
+            f"Every voxel of {recording.name} is constant, or holds NaN in some trial.\n"
+            "Check the file and the mask."
         )
     counts = np.bincount(groups)[:, None]
     mean = sums[:, usable] / counts

@@ -38,7 +38,7 @@ class Compute:
     def place(self, module: ModuleT) -> ModuleT:
         module.to(self.device)
         if self.fast:
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
         return module
 
     def freeze(self, module: ModuleT) -> ModuleT:
@@ -116,14 +116,14 @@ def to_uint8(pictures: Tensor) -> Tensor:
 def in_even_batches(
     function: Callable[..., Tensor], size: int, *tensors: Tensor
 ) -> Iterator[Tensor]:
-    """`function` of batches padded to one size, so that no row's rounding depends on its company."""
+    """`function` of batches padded to one size, so no row's rounding depends on its company."""
     for parts in zip(*(tensor.split(size) for tensor in tensors), strict=True):
         rows = torch.arange(size).clamp_max(len(parts[0]) - 1)
         yield function(*(part[rows] for part in parts))[: len(parts[0])]
 
 
 def gather(sets: list[tuple[Array, Array]], side: int, most: int | None = None) -> Tensor:
-    """(n, side, side, 3) uint8 on the host: the given rows of each array, or `most` evenly spaced."""
+    """(n, side, side, 3) uint8 on the host: those rows of each array, or `most` evenly spaced."""
     which = np.concatenate([np.full(len(rows), i) for i, (_, rows) in enumerate(sets)])
     rows = np.concatenate([rows for _, rows in sets])
     if most and most < len(rows):

@@ -52,7 +52,7 @@ class Scaling(BaseModel):
 
     def apply(self, dataset: Dataset, rows: Sequence[int]) -> Tensor:
         """Scaled responses (rows, voxels)."""
-        values = torch.from_numpy(dataset.responses[np.ix_(rows, self.columns(dataset))])
+        values = torch.from_numpy(dataset.responses[np.ix_(np.array(rows), self.columns(dataset))])
         if dataset.voxels.session_scaled and not self.session_scaled:
             return values  # they are z-scores already, and the model's means are in raw units
         if self.session_scaled and not dataset.voxels.session_scaled:
@@ -89,10 +89,11 @@ class Subject:
         if len(set(stimulus[sides.train])) < 2:
             raise InputError(
                 "Training needs at least four stimuli with known images, two of them for "
-                f"validation. These trials have {len(set(stimulus[sides.train + sides.validation]))}."
+                "validation. These trials have "
+                f"{len(set(stimulus[sides.train + sides.validation]))}."
             )
         columns = dataset.columns(selection.regions)
-        values = dataset.responses[np.ix_(sides.train, columns)]
+        values = dataset.responses[np.ix_(np.array(sides.train), columns)]
         varying = values.max(0) > values.min(0)
         if not varying.any():
             raise InputError("Every selected voxel is constant in the training trials.")

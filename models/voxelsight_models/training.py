@@ -1,5 +1,6 @@
 """The one training loop: it reports progress, checkpoints, resumes and can be stopped."""
 
+import io
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -8,12 +9,13 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from voxelsight.schemas.errors import Stopped, VoxelsightError
 from voxelsight.schemas.options import Schedule
 from voxelsight.schemas.work import Monitor
-from voxelsight_models.compute import Compute
+from voxelsight_models.compute import Compute, resize, to_uint8
 
 Losses = dict[str, Tensor]  # "loss" is minimised; the rest are only plotted
 Curves = dict[str, list[tuple[int, float]]]
@@ -34,6 +36,9 @@ class Training:
     anneal: bool = True
     validate: Callable[[], Tensor] | None = None  # a loss on held-out data
     keep_best: bool = False
+    sample: Callable[[], tuple[Tensor, Tensor]] | None = (
+        None  # some images, and its pictures of them
+    )
 
     @property
     def batch(self) -> int:
@@ -128,11 +133,21 @@ def _check_finite(training: Training, state: _State) -> None:
     if state.sums and not state.sums["loss"].isfinite():
         raise VoxelsightError(
             f"The {training.name}'s loss stopped being finite by step {state.step:,}. "
-            f"Lower its learning rate from {training.schedule.learning_rate:g}, or its loss weights."
+            f"Lower its learning rate from {training.schedule.learning_rate:g}, or its loss "
+            "weights."
         )
 
 
-def _record(training: Training, compute: Compute, state: _State) -> dict[str, float]:
+def _sheet(real: Tensor, made: Tensor) -> bytes:
+    rows = [torch.cat([*resize(pictures, 64)], 2) for pictures in (real, made)]
+    content = io.BytesIO()
+    Image.fromarray(to_uint8(torch.cat(rows, 1)).numpy()).save(content, "JPEG", quality=85)
+    return content.getvalue()
+
+
+def _record(
+    training: Training, compute: Compute, state: _State, monitor: Monitor
+) -> dict[str, float]:
     """Add the curve points that are due, and return them."""
 
     def due(points: int) -> bool:
@@ -143,16 +158,17 @@ def _record(training: Training, compute: Compute, state: _State) -> dict[str, fl
         _check_finite(training, state)
         values = {name: float(total) / state.count for name, total in state.sums.items()}
         state.sums, state.count = {}, 0
-    if training.validate and due(VALIDATIONS):
+    if due(VALIDATIONS):
         training.model.eval()
         with torch.no_grad(), compute.autocast():
-            values["validation"] = float(training.validate())
+            if training.validate:
+                values["validation"] = float(training.validate())
+            if training.sample:
+                monitor.on_sample(_sheet(*training.sample()))
         training.model.train()
-        if training.keep_best and values["validation"] < state.best_loss:
-            state.best_loss = values["validation"]
-            state.best = {
-                name: value.clone() for name, value in training.model.state_dict().items()
-            }
+    if training.keep_best and values.get("validation", math.inf) < state.best_loss:
+        state.best_loss = values["validation"]
+        state.best = {name: value.clone() for name, value in training.model.state_dict().items()}
     for name, value in values.items():
         state.curves.setdefault(name, []).append((state.step, value))
     return values
@@ -194,7 +210,7 @@ def train(training: Training, compute: Compute, monitor: Monitor, seed: int) -> 
             state.sums[name] = state.sums.get(name, 0) + value
         state.step += 1
         state.count += 1
-        values = _record(training, compute, state)
+        values = _record(training, compute, state, monitor)
         try:
             monitor.progress(state.step / training.steps, f"training the {training.name}", values)
         except Stopped:

@@ -1,4 +1,4 @@
-"""A worker's hold on a job. Every write names the attempt, so one that has lost it writes nothing."""
+"""A worker's hold on a job. Every write names the attempt, so a stale one writes nothing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -17,12 +17,14 @@ def admit(store: Store, size: int) -> None:
     if size > settings.max_file_bytes:
         raise Refusal(
             413,
-            f"The file has {size:,} bytes, and this server takes at most {settings.max_file_bytes:,}.",
+            f"The file has {size:,} bytes, and this server takes at most "
+            f"{settings.max_file_bytes:,}.",
         )
     if shutil.disk_usage(settings.home).free - size < settings.min_free_bytes:
         raise Refusal(
             507,
-            f"The server's disk has no room for {size:,} more bytes. Delete what you no longer need.",
+            f"The server's disk has no room for {size:,} more bytes. Delete what you no longer "
+            "need.",
         )
 
 

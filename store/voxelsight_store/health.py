@@ -10,7 +10,7 @@ from voxelsight_store.tables import Job
 
 
 def check(store: Store) -> dict[str, str]:
-    """For each part, "ok" or the kind of its failure. Details could name hosts, so they stay out."""
+    """For each part, "ok" or the kind of its failure. Details could name hosts."""
 
     def database() -> None:
         with store.sessions() as session:

@@ -23,16 +23,18 @@ def _engine(home: Path) -> Engine:
     return sqlite_engine(home / "broker.sqlite")
 
 
-class Channel(sqlalchemy.Channel):  # type: ignore[misc]
+class Channel(sqlalchemy.Channel):
     def _engine_from_config(self) -> Engine:
         return _engine(home_folder())
 
     def _new_queue(self, queue: str, **_: Any) -> None:
         with FileLock(home_folder() / "broker.lock"):  # the first use creates tables and rows
-            self._get_or_create(queue)
+            self._get_or_create(queue)  # type: ignore[no-untyped-call]
 
-    def _get(self, queue: str) -> Any:
-        """Delete the message that is taken, which kombu keeps forever, and lock only if there is one."""
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        """Delete the message that is taken, which kombu keeps forever, and lock only if there is
+        one.
+        """
         with self._engine_from_config().begin() as connection:
             if oldest := connection.exec_driver_sql(OLDEST, (queue,)).scalar():
                 take = "DELETE FROM kombu_message WHERE id = ? RETURNING payload"
@@ -41,6 +43,6 @@ class Channel(sqlalchemy.Channel):  # type: ignore[misc]
         raise Empty
 
 
-class Transport(sqlalchemy.Transport):  # type: ignore[misc]
+class Transport(sqlalchemy.Transport):
     Channel = Channel
     polling_interval = 0.025  # as a transport option, it would be passed on to SQLAlchemy

@@ -12,7 +12,7 @@ from voxelsight.catalogue import Slot, step_of
 from voxelsight.methods import Plan
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import UNFINISHED, PlannedJob
-from voxelsight.schemas.selection import Selection, Trials, choose_sides
+from voxelsight.schemas.selection import Selection, Trials, stimuli_by_side
 from voxelsight_store import states
 from voxelsight_store.errors import Refusal
 from voxelsight_store.lookup import find
@@ -65,7 +65,8 @@ class Submission:
             raise Refusal(409, f"The input {job.id} ({job.kind}) has {job.state}. Submit it again.")
         if not {job.makes, kind_of(job)} & set(slot.accepts):
             raise InputError(
-                f"The input `{name}` must come from {' or '.join(slot.accepts)}, but {job.id} comes from {kind_of(job)}."
+                f"The input `{name}` must come from {' or '.join(slot.accepts)}, but {job.id} "
+                f"comes from {kind_of(job)}."
             )
         return job
 
@@ -80,7 +81,8 @@ class Submission:
             sources = plan.inputs.get(name, [])
             if (slot.required and not sources) or (len(sources) > 1 and not slot.many):
                 raise InputError(
-                    f"{plan.kind} takes {'one or more' if slot.many else 'one'} `{name}`, not {len(sources)}."
+                    f"{plan.kind} takes {'one or more' if slot.many else 'one'} `{name}`, not "
+                    f"{len(sources)}."
                 )
             if sources:
                 found[name] = [self._input(source, name, slot) for source in sources]
@@ -100,14 +102,9 @@ class Submission:
         ):
             # It sees a subject's images and nothing else, so subjects who saw the same share it.
             trials = trials_of(self.store, dataset)
-            sides = choose_sides(trials, selection)
-            used = [
-                {trials.hashes[trials.stimulus[row]] for row in rows if trials.stimulus[row] >= 0}
-                for rows in (sides.train, sides.test)
-            ]
-            keys["dataset"] = (
-                [sorted(trials.hashes)] if "images" in inputs else list(map(sorted, used))
-            )
+            sides = stimuli_by_side(trials, selection).values()
+            used = [sorted(trials.hashes[stimulus] for stimulus in side) for side in sides]
+            keys["dataset"] = [sorted(trials.hashes)] if "images" in inputs else used
             del keys["selection"]
         return digest(
             [plan.kind, step_of(plan.kind).version, plan.options.model_dump(), plan.seed, keys]
@@ -157,7 +154,8 @@ class Submission:
         if self.new and queued + len(self.new) > limit:
             raise Refusal(
                 429,
-                f"This would make {queued + len(self.new):,} unfinished jobs, and a project may have {limit:,}. Wait for some, or cancel them.",
+                f"This would make {queued + len(self.new):,} unfinished jobs, and a project may "
+                f"have {limit:,}. Wait for some, or cancel them.",
             )
         # Whichever step runs first then finds out about missing weights, before any training.
         weights = sorted({name for job in self.new for name in job.weights})

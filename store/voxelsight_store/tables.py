@@ -31,7 +31,6 @@ class Base(DeclarativeBase):
         list[str]: JSON,
         float: Double,
     }
-    __mapper_args__: ClassVar = {"eager_defaults": True}
 
 
 class Project(Base):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.stats import zscore
 
 from tests.data.conftest import encoded, write_zip
 from voxelsight import InputError
@@ -138,7 +139,9 @@ def test_raw_runs_are_refused_and_the_recipe_makes_them_importable(lab, real_dat
         12,
         8,
     ]
-    patterns = pd.DataFrame(dataset.responses - dataset.responses.mean(0))
+    patterns = (
+        pd.DataFrame(dataset.responses).groupby(np.array(dataset.trials.run)).transform(zscore)
+    )
     halves = [
         patterns[part].groupby(np.array(dataset.trials.category)[part]).mean()
         for part in (slice(48), slice(48, None))

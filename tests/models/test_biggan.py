@@ -21,13 +21,14 @@ import torch
 from voxelsight_models.priors.kernel import fused_conv
 from voxelsight_models.priors.layers import FusedConv
 
-for size, double, side in [(1, False, 4), (1, False, 16), (3, False, 4), (3, True, 4), (3, True, 16)]:
+for size, double, side in [(1, 0, 4), (1, 0, 16), (3, 0, 4), (3, 1, 4), (3, 1, 16)]:
     conv = FusedConv(torch.randn(32, 64, size, size) / 20, torch.randn(32), double)
     x, after = torch.randn(2, 64, side, side), tuple(torch.randn(2, 2, 32))
     before = tuple(torch.randn(2, 2, 64)) if size == 1 else None
-    skip = torch.randn(2, side // 2, side // 2, 64).half().permute(0, 3, 1, 2) if size == 1 else None
+    skip = torch.randn(2, side // 2, side // 2, 64).half().permute(0, 3, 1, 2) if before else None
     expected = conv(x, before, after, skip)
-    found = fused_conv(x.half(), conv.taps.half(), conv.bias.half(), conv.kernel, before, after, skip)
+    conv.half()
+    found = fused_conv(x.half(), conv.taps, conv.bias, conv.kernel, before, after, skip)
     assert (found - expected).norm() < 2e-3 * expected.norm()
 """
 

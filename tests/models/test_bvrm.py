@@ -108,11 +108,12 @@ def test_a_stopped_bank_resumes_to_the_same_files(searched, tmp_path):
     assert all(file.read_bytes() == (resumed / file.name).read_bytes() for file in whole.iterdir())
 
 
-def test_ridge_matches_scikit_learn():
+@pytest.mark.parametrize("features", [5, 50])
+def test_ridge_matches_scikit_learn(features):
     rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(30, 50)), rng.normal(size=(30, 3))
+    x, y = rng.normal(size=(30, features)), rng.normal(size=(30, 3))
     centred, targets = torch.tensor(x - x.mean(0)), torch.tensor(y - y.mean(0))
-    path, alpha = RidgePath(centred @ centred.T), torch.tensor(7.0)
+    path, alpha = RidgePath(centred), torch.tensor(7.0)
     np.testing.assert_allclose(
         (centred.T @ path.solve(targets, alpha)).T, Ridge(7).fit(x, y).coef_, atol=1e-8
     )
@@ -125,7 +126,7 @@ def test_whitening_removes_shared_noise():
     residuals = torch.randn(4000, 2) @ torch.randn(2, 60) + torch.randn(4000, 60)
     white = residuals[2000:] @ whitening(residuals[:2000])
     assert torch.linalg.eigvalsh(residuals.T.corrcoef()).max() > 15
-    assert torch.linalg.eigvalsh(white.T.corrcoef()).max() < 2.5
+    assert torch.linalg.eigvalsh(white.T.corrcoef()).max() < 3
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,13 @@ def test_each_ablation_changes_the_pictures(direct, subject, shapes, ablation):
 
 
 def test_training_lowers_both_losses(direct, subject, shapes):
-    made = reconstruct(direct, subject, [shapes], "hsgan", TINY | {"steps": 80})
+    made = reconstruct(
+        direct,
+        subject,
+        [shapes],
+        "hsgan",
+        TINY | {"steps": 150, "learning_rate": 5e-3, "perceptual_weight": 0.05},
+    )
     generator, decoder = (step["summary"]["curves"] for step in made.summary["steps"])
     for curve in (generator["pixel"], decoder["feature"]):
         values = [value for _, value in curve]

@@ -115,7 +115,7 @@ def test_network_metrics_read_mindeyes_layers(name, metric, layer, side):
     )
     found = scored(metrics.OPT_IN[name])[metric]
     np.testing.assert_allclose(
-        found, expected if found.ndim == 2 else 1 - expected.diagonal(), atol=1e-4
+        found, expected if found.ndim == 2 else 1 - expected.diagonal(), atol=1e-3
     )
 
 

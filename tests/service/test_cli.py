@@ -55,8 +55,8 @@ def test_run_then_reconstruct_new_trials_with_each_model(service, subject_file, 
         )
     )
     assert (
-        elsewhere["summary"]["methods"]["uploaded"]["metrics"]["ssim"]
-        == job["summary"]["methods"]["ridge"]["metrics"]["ssim"]
+        elsewhere["summary"]["methods"]["uploaded"]["metrics"]["ssim"]["mean"]
+        == job["summary"]["methods"]["ridge"]["metrics"]["ssim"]["mean"]
     )
     assert "training the decoder" in service.command("jobs", "logs", job["id"]).stdout
 
@@ -160,7 +160,8 @@ def test_commands_start_one_local_service_which_leaves_when_idle(tmp_path):
 
 def test_a_study_cross_validates_and_pairs_its_conditions(service, subject_file, tmp_path):
     (tmp_path / "study.toml").write_text(
-        f'methods = ["ridge"]\nfolds = {{count = 2}}\nsweep.shuffle = [false, true]\n[subjects.S1]\nfiles = "{os.path.relpath(subject_file, tmp_path)}"\n'
+        'methods = ["ridge"]\nfolds = {count = 2}\nsweep.shuffle = [false, true]\n'
+        f'[subjects.S1]\nfiles = "{os.path.relpath(subject_file, tmp_path)}"\n'
     )
     rows = answer(
         service.command("study", tmp_path / "study.toml", *TINY_FLAGS, "--out", tmp_path, "--json")
@@ -191,5 +192,8 @@ def test_the_client_goes_from_arrays_to_arrays(service, subject_file):
 
 
 def test_help_and_import_load_nothing_heavy():
-    check = "import sys, voxelsight.cli; voxelsight.cli.make_parser(); print({'pydantic', 'httpx', 'numpy', 'torch'} & set(sys.modules))"
+    check = (
+        "import sys, voxelsight.cli; voxelsight.cli.make_parser(); print({'pydantic', 'httpx', "
+        "'numpy', 'torch'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"

@@ -29,7 +29,10 @@ def manage_weights(action: str, arguments: list[str]) -> dict[str, str]:
     elif action == "pull":
         weights.require(names)
     return {
-        name: f"{'present' if weights.path(name).exists() else 'missing'}  {weights.SOURCES[name].address}"
+        name: (
+            f"{'present' if weights.path(name).exists() else 'missing'}  "
+            f"{weights.SOURCES[name].address}"
+        )
         for name in names
     }
 

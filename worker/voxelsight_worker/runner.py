@@ -3,6 +3,7 @@
 It talks to its supervisor in JSON over the socket whose descriptor is its argument.
 """
 
+import base64
 import errno
 import json
 import logging
@@ -14,6 +15,7 @@ import sys
 import threading
 import time
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -64,6 +66,9 @@ class Link(logging.Handler):
                 {"type": "progress", "fraction": fraction, "message": message, "values": values}
             )
 
+    def sample(self, jpeg: bytes) -> None:
+        self.send({"type": "sample", "jpeg": base64.b64encode(jpeg).decode()})
+
     def saved(self, file: Path) -> None:
         self.send({"type": "checkpoint", "name": file.name})
         self.inbox.get()  # the file must not change until it is stored
@@ -74,7 +79,7 @@ def _input(fields: Message) -> Input:
         slot: [_input(part) for part in members]
         for slot, members in fields.get("parts", {}).items()
     }
-    return Input(**fields | {"path": Path(fields["path"]), "parts": parts})
+    return replace(Input(**fields), path=Path(fields["path"]), parts=parts)
 
 
 def run(job: Message, link: Link) -> Message:
@@ -91,7 +96,12 @@ def run(job: Message, link: Link) -> Message:
         selection=Selection(**job["selection"]),
         seed=job["seed"],
         monitor=Monitor(
-            link.progress, link.stop.is_set, Path(job["checkpoints"]), link.saved, job["save_every"]
+            link.progress,
+            link.stop.is_set,
+            Path(job["checkpoints"]),
+            link.saved,
+            link.sample,
+            job["save_every"],
         ),
     )
     summary: Message = resolve(step.function)(work)

@@ -43,7 +43,10 @@ class Supervisor:
 
     def handle(self, job_id: str) -> None:
         with self.busy:
-            if self.leaving.is_set() or not (attempt := Attempt.claim(self.store, job_id)):
+            if self.leaving.is_set():
+                return
+            if not (attempt := Attempt.claim(self.store, job_id)):
+                log.info("Dropped a spare copy of the message for %s", job_id)
                 return
             self.job_id = job_id
             logs.job_id.set(job_id)
@@ -153,6 +156,8 @@ class Supervisor:
                 case {"type": "log", "text": text}:
                     log.warning("%s", text)
                     heartbeat.events.append(("log", {"text": text}))
+                case {"type": "sample", "jpeg": jpeg}:
+                    heartbeat.events.append(("sample", {"jpeg": jpeg}))
                 case {"type": "checkpoint", "name": name}:
                     self.store.objects.put(
                         f"{checkpoints_path(attempt.job)}/{name}",
@@ -188,7 +193,10 @@ class Supervisor:
             case "out-of-memory":
                 attempt.fail(
                     Failure(
-                        message="The GPU ran out of memory, even in small pieces. Lower `batch` or `size`."
+                        message=(
+                            "The GPU ran out of memory, even in small pieces. Lower `batch` or "
+                            "`size`."
+                        )
                     )
                 )
             case "crashed":

@@ -73,19 +73,22 @@ def dataset_lines(s: dict[str, Any]) -> list[str]:
     rows = [
         (
             "Trials",
-            f"{s['trials']:,}: {s['train_trials']:,} training, {s['validation_trials']:,}{cut} for validation, {s['test_trials']:,} test",
+            f"{s['trials']:,}: {s['train_trials']:,} training, {s['validation_trials']:,}{cut} "
+            f"for validation, {s['test_trials']:,} test",
         ),
         ("Voxels", f"{s['voxels']:,}, from {s['space']}"),
         (
             "Stimuli",
-            f"{s['stimuli']:,} at {s['image_size']} px, each shown {s['repeats'][0]} to {s['repeats'][1]} times"
+            f"{s['stimuli']:,} at {s['image_size']} px, each shown {s['repeats'][0]} to "
+            f"{s['repeats'][1]} times"
             if s["stimuli"]
             else "none",
         ),
         ("No image", f"{s['trials_without_image']:,} trials"),
         (
             "Labels",
-            f"{s['sessions']} sessions{' (each z-scored)' * s['session_scaled']}, {s['runs']} runs, {s['categories']} categories",
+            f"{s['sessions']} sessions{' (each z-scored)' * s['session_scaled']}, {s['runs']} "
+            f"runs, {s['categories']} categories",
         ),
         ("Regions", "; ".join(regions)),
         (

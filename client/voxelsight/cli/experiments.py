@@ -20,8 +20,10 @@ def follow(client: Client, job: Job) -> Job:
         return client.wait(job)
     except KeyboardInterrupt:
         print(
-            f"\n{job.id} carries on in the background.\n  follow it: voxelsight jobs wait {job.id}\n"
-            f"  fetch it:  voxelsight jobs download {job.id} --out DIR\n  stop it:   voxelsight jobs cancel {job.id}",
+            f"\n{job.id} carries on in the background.\n"
+            f"  follow it: voxelsight jobs wait {job.id}\n"
+            f"  fetch it:  voxelsight jobs download {job.id} --out DIR\n"
+            f"  stop it:   voxelsight jobs cancel {job.id}",
             file=sys.stderr,
         )
         sys.exit(130)
@@ -132,10 +134,10 @@ def _source(client: Client, entry: Any, folder: Path, images: bool) -> str:
                 for name, value in rest.items()
                 if name in ("images", "trials", "mask", "rois")
             }
-            return client.dataset(located(files), **rest | paths).id
-    raise InputError(
-        f"{entry} must be {'a path, or have `draw` or `id`' if images else 'a table with `files`, `simulate` or `id`'}."
-    )
+            flags: dict[Any, Any] = rest | paths
+            return client.dataset(located(files), **flags).id
+    wanted = "a path, `draw` or `id`" if images else "a table with `files`, `simulate` or `id`"
+    raise InputError(f"{entry} must be {wanted}.")
 
 
 def study(arguments: Namespace) -> None:

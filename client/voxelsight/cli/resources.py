@@ -90,7 +90,12 @@ def logs_one(arguments: Namespace) -> None:
     client = Client()
     steps = client.request("GET", route("jobs", arguments.ref, "/steps"))
     events = sorted(
-        ((event, step) for step in steps for event in client.events(step["id"])),
+        (
+            (event, step)
+            for step in steps
+            for event in client.events(step["id"])
+            if event.type != "sample"
+        ),
         key=lambda pair: pair[0].time,
     )
     lines = []

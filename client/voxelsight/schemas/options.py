@@ -181,7 +181,7 @@ class DecoderOptions(Schedule):
     image_weight: float = Field(1.0, ge=0, description="Weight of the loss through the generator.")
     gain: Annotated[float, Field(gt=0, le=10)] | Literal["auto"] = Field(
         "auto",
-        description="Stretch decoded latents from their mean. Auto undoes their shrinkage on validation.",
+        description="Stretch decoded latents from their mean. Auto undoes their shrinkage.",
     )
 
     @model_validator(mode="after")
@@ -202,7 +202,7 @@ class EncoderOptions(Schedule):
     )
     threshold: float | Literal["auto"] = Field(
         "auto",
-        description="Keep voxels whose r is above this. Auto: 0.27 for MSE, else above chance.",
+        description="Keep voxels whose r is above this. Auto: 0.27 for MSE, else 0.1.",
     )
     select_on: Literal["held-out", "training"] = Field(
         "held-out", description="Where r and the calibration are measured."
@@ -264,7 +264,7 @@ class RankerOptions(Options):
         2.0,
         gt=0,
         le=10,
-        description="Stretch responses by this before ranking, so that bland candidates do not win.",
+        description="Stretch responses by this before ranking, so bland candidates do not win.",
     )
     refine_steps: int = Field(
         0, ge=0, le=10_000, description="Gradient steps on the best generated candidate."

@@ -118,7 +118,7 @@ class PlannedJob(BaseModel):
 class Event(BaseModel):
     id: int
     time: datetime
-    type: Literal["state", "progress", "log"]
+    type: Literal["state", "progress", "sample", "log"]
     data: dict[str, Any]
 
 

@@ -70,8 +70,7 @@ def hold_out(trials: Trials, rows: Sequence[int], salt: str) -> list[int]:
             if len(held) < wanted:
                 held |= {trials.stimulus[row] for row in rows if runs[row] == run}
     if not held or len(held) > max(2, len(stimuli) / 3):
-        # By order of appearance, so that neither file names nor test images move the split.
-        order = list(dict.fromkeys(trials.stimulus[row] for row in rows))
+        order = sorted(stimuli)  # so that subjects who saw them in other orders get one split
         places = scrambled([str(place) for place in range(len(order))], salt)
         held = {order[int(place)] for place in places[:wanted]}
     return [row for row in rows if trials.stimulus[row] in held]
@@ -113,3 +112,12 @@ def choose_sides(trials: Trials, selection: Selection) -> Sides:
         validation = hold_out(trials, train, "validation")
         train = sorted(set(train) - set(validation))
     return Sides(train, validation, test)
+
+
+def stimuli_by_side(trials: Trials, selection: Selection) -> dict[str, list[int]]:
+    """The stimuli of `test`, and of `train` with its validation."""
+    sides = choose_sides(trials, selection)
+    rows = {"train": sides.train + sides.validation, "test": sides.test}
+    return {
+        side: sorted({trials.stimulus[r] for r in own} - {NO_IMAGE}) for side, own in rows.items()
+    }

@@ -20,6 +20,7 @@ class Monitor:
     stopping: Callable[[], bool] = lambda: False
     checkpoints: Path | None = None  # holds what an earlier attempt saved
     on_save: Callable[[Path], None] = lambda _: None  # told of each finished file in that folder
+    on_sample: Callable[[bytes], None] = lambda _: None  # shown a JPEG of how training is going
     save_every: float = 300.0  # seconds
 
     def progress(

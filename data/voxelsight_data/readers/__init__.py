@@ -60,7 +60,8 @@ def read_pictures(sources: list[Source], options: ImportOptions, scratch: Scratc
             ]
         else:
             raise InputError(
-                f"{source.name} is neither an image nor an archive of images, or it is damaged.\nGive a folder, zip or tar of images, or one file with an array of them."
+                f"{source.name} is neither an image nor an archive of images, or it is damaged.\n"
+                "Give a folder, zip or tar of images, or one file with an array of them."
             )
     if not members:
         raise InputError(

@@ -28,7 +28,8 @@ def read(file: Container, options: ImportOptions) -> Recording | None:
     voxels = owns.get("VoxelData", owns.get("VertexData"))
     if voxels is None or len(voxels) != data.shape[1]:
         raise InputError(
-            f"{name} marks no columns as VoxelData or VertexData. Its keys are {', '.join(owns)[:300]}."
+            f"{name} marks no columns as VoxelData or VertexData. Its keys are "
+            f"{', '.join(owns)[:300]}."
         )
 
     def labels(*keys: str) -> list[str] | None:

@@ -28,7 +28,7 @@ def read_van_gerven(file: Container, options: ImportOptions) -> Recording | None
         return replace(
             recording,
             table=train_then_test(
-                recording.name, *(block.trials for block in recording.blocks), **labels
+                recording.name, recording.blocks[0].trials, recording.blocks[1].trials, **labels
             ),
         )
     # X and Y alone could be anybody's, and either way round.

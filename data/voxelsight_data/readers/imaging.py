@@ -42,7 +42,8 @@ def _load(source: Source, beside: list[Source], scratch: Scratch) -> Any:
     ]
     if ".hdr" in source.name and not paired:
         raise InputError(
-            f"{source.name} is only a header.\nGive its .img file with it, or save the two as one .nii."
+            f"{source.name} is only a header.\n"
+            "Give its .img file with it, or save the two as one .nii."
         )
     files = (
         {".hdr": source, ".img": paired[0]}
@@ -62,7 +63,8 @@ def _load(source: Source, beside: list[Source], scratch: Scratch) -> Any:
             source.path.read_bytes(),
         ):
             raise InputError(
-                f"{source.name} refers to other files, which is refused.\nSave it with its data inside."
+                f"{source.name} refers to other files, which is refused.\n"
+                "Save it with its data inside."
             )
         return nibabel.load(paths[0])
     image: Any = nibabel.load(paths[0], mmap=False)
@@ -96,7 +98,8 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
         return Maps(Lazy(image.dataobj, reverse=True), labels=labels, layout=layout)
     if len(image.shape) not in (3, 4) or image.get_data_dtype().kind not in "biuf":
         raise InputError(
-            f"{source.name} has the shape {image.shape} and the type {image.get_data_dtype()}.\nGive 3-D or 4-D images of real numbers."
+            f"{source.name} has the shape {image.shape} and the type {image.get_data_dtype()}.\n"
+            "Give 3-D or 4-D images of real numbers."
         )
     data = image.dataobj if len(image.shape) == 4 else image.dataobj.reshape((*image.shape, 1))
     return Maps(Lazy(data), image.affine)

@@ -21,7 +21,8 @@ def _flat_axis(file: Container, name: str, trials: set[int]) -> int:
     axes = [axis for axis in axes if shape[axis] in trials] or axes
     if len(axes) != 1:
         raise InputError(
-            f"{file.source.name}'s {name} has the shape {shape}, which does not say where the images are.\nGive them as (stimuli, height, width)."
+            f"{file.source.name}'s {name} has the shape {shape}, which does not say where the "
+            "images are.\nGive them as (stimuli, height, width)."
         )
     return axes[0]
 
@@ -61,7 +62,8 @@ def read(file: Container, options: ImportOptions) -> Recording:
     if len(lengths := {len(cells) for cells in columns.values()}) > 1:
         counts = ", ".join(f"{len(cells):,} in {field}" for field, cells in columns.items())
         raise InputError(
-            f"{name}'s per-trial arrays differ in length: {counts}.\nEach needs one value for each trial."
+            f"{name}'s per-trial arrays differ in length: {counts}.\n"
+            "Each needs one value for each trial."
         )
     has_images = (
         options.images_array in file.arrays

@@ -45,7 +45,8 @@ def read(source: Source) -> Recording:
         )
         if None in numbers:
             raise InputError(
-                f"Line {line} of {source.name} is not {width:,} numbers like the rest.\nResponses need a number in each cell. Give a table of trials with --trials."
+                f"Line {line} of {source.name} is not {width:,} numbers like the rest.\n"
+                "Responses need a number in each cell. Give a table of trials with --trials."
             )
         values[row] = numbers
     recording = from_matrix(source.name, Lazy(values))

@@ -14,7 +14,7 @@ class CategoryDecoder(nn.Module):
     voxels: Tensor
 
     def __init__(self, voxels: Tensor, categories: int, options: CategoryOptions) -> None:
-        """`voxels` is (regions, chosen): columns of the responses, or -1 where a region runs out."""
+        """`voxels` is (regions, chosen): columns of the responses, or -1 past a region's end."""
         super().__init__()
         self.register_buffer("voxels", voxels)
         self.lstm = nn.LSTM(voxels.shape[1], options.hidden, batch_first=True, bidirectional=True)

@@ -68,7 +68,7 @@ def whitening(residuals: Tensor) -> Tensor:
 def whitened_evaluator(
     voxels: Tensor, predicted: Tensor, residuals: Tensor, repeats: Tensor, model_error: float
 ) -> Evaluator:
-    """From predictions and held-out residuals, both (stimuli, kept), and each stimulus's repeats."""
+    """From predictions and held-out residuals, both (stimuli, kept), and the stimuli's repeats."""
     white = whitening(residuals)
     signal = (predicted - predicted.mean(0)) @ white / len(predicted) ** 0.5
     _, singular, directions = torch.linalg.svd(signal, full_matrices=False)

@@ -73,7 +73,7 @@ def fit_etecrm(
 
 
 def beats_chance(predicted: Tensor, responses: Tensor) -> bool:
-    """Whether held-out predictions (stimuli, voxels) match at p < 0.01, together or in one voxel."""
+    """Whether predictions (stimuli, voxels) match at p < 0.01, together or in one voxel."""
     stimuli, voxels = responses.shape
     first, second = (
         torch.nn.functional.normalize(x - x.mean(0), dim=0) for x in (predicted, responses)
@@ -113,7 +113,8 @@ def fit_encoder(
             else f"no voxel has r above {threshold:g}"
         )
         raise VoxelsightError(
-            f"The encoder explains too little: {cause} (best r {float(r.max()):.2f}, over {len(predicted):,} stimuli).\n"
+            f"The encoder explains too little: {cause} (best r {float(r.max()):.2f}, over "
+            f"{len(predicted):,} stimuli).\n"
             "Check with `voxelsight inspect` that each trial is paired with its image. "
             "The methods ridge and hsgan need no encoder."
         )

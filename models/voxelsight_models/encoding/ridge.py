@@ -87,12 +87,11 @@ class Average:
         return share.masked_fill_(share < 1e-12, 0)  # denormal numbers are slow
 
 
-def _predict(gram: Tensor, responses: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
-    """Centred predictions for the `held` stimuli from a fit to the rest, and that fit's evidence."""
-    inner = gram[~held][:, ~held]
-    path = RidgePath(inner - inner.mean(0) - inner.mean(1, True) + inner.mean())
-    dual, evidence = path.solve_each(responses[~held])
-    return gram[held][:, ~held] @ dual, evidence
+def _predict(seen: Tensor, responses: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
+    """Centred predictions for the `held` stimuli from a fit to the rest, and its evidence."""
+    features, targets = (part[~held] - part[~held].mean(0) for part in (seen, responses))
+    dual, evidence = RidgePath(features).solve_each(targets)
+    return torch.linalg.multi_dot([seen[held], features.T, dual]), evidence
 
 
 def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[Tensor, Tensor]:
@@ -110,11 +109,10 @@ def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[
     for done, modes in enumerate(every):
         monitor.progress(done / len(every), "fitting the encoder")
         seen = (modes.T @ maps).flatten(1)
-        gram = seen @ seen.T
         for held, average in folds:
-            predicted, evidence = _predict(gram, responses, held)
+            predicted, evidence = _predict(seen, responses, held)
             average.mean.addcmul_(predicted, average.make_room(evidence))
-        dual, evidence = RidgePath(gram).solve_each(responses)
+        dual, evidence = RidgePath(seen).solve_each(responses)
         by_mode = (seen.T @ (dual * weights.make_room(evidence))).view(modes.shape[1], -1)
         weights.mean.view(CELLS**2, -1).addmm_(modes, by_mode)
     return weights.mean, torch.cat([average.mean for _, average in folds])

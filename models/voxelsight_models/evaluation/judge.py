@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from timm.layers import resample_abs_pos_embed
+from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from voxelsight_models import weights

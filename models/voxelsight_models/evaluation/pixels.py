@@ -38,7 +38,7 @@ def ssim(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _windows(strip: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Weighted deviations (places, n, 121), means and variances (places, n) along a strip of rows."""
+    """Weighted deviations (places, n, 121), means and variances (places, n) along a strip."""
     weights = torch.outer(*[_gaussian(strip.device)] * 2).flatten()
     patches = strip.unfold(2, WINDOW, 1).permute(2, 0, 1, 3).flatten(2)
     mean = patches @ weights

@@ -34,7 +34,9 @@ class Design:
 
     @classmethod
     def of(cls, trials: Trials, stimuli: list[int], rows: list[list[int]]) -> "Design":
-        """From each target's stimulus and trials. A stimulus belongs to the run that showed it most."""
+        """From each target's stimulus and trials. A stimulus belongs to the run that showed it
+        most.
+        """
         truth = np.unique(stimuli, return_inverse=True)[1]
         own: list[list[int]] = [[] for _ in range(truth.max() + 1)]
         for stimulus, trial_rows in zip(truth, rows, strict=True):

@@ -1,6 +1,6 @@
 """HS-GAN's networks. Equation and figure numbers are the paper's.
 
-A latent is one vector: the hierarchical vectors from the shallowest level up, then the semantic one.
+A latent joins the hierarchical vectors from the shallowest level up, then the semantic one.
 """
 
 import torch

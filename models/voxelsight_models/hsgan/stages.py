@@ -12,6 +12,8 @@ from voxelsight_models.hsgan.networks import Autoencoder, Decoder
 from voxelsight_models.regression import fit_linear
 from voxelsight_models.training import Losses, Training
 
+SAMPLES = 8
+
 
 def semantic_features(
     images: Array | Tensor, options: GeneratorOptions, compute: Compute
@@ -69,7 +71,12 @@ def generator_training(model: Autoencoder, images: Tensor, compute: Compute) -> 
         semantic_features(images, options, compute),
         *cached_taps(images, options, compute),
     ]
-    return Training("generator", model, losses, data, options, betas=(0.8, 0.99))
+
+    def sample() -> tuple[Tensor, Tensor]:
+        real = compute.pictures(images[:SAMPLES])
+        return real, model.generator(model.encoder(image_loss.backbone(real), data[1][:SAMPLES]))
+
+    return Training("generator", model, losses, data, options, betas=(0.8, 0.99), sample=sample)
 
 
 def decoder_training(
@@ -106,8 +113,18 @@ def decoder_training(
         batches = zip(*(part.split(options.batch) for part in held), strict=True)
         return torch.stack([losses(*b)["loss"] * len(b[0]) for b in batches]).sum() / len(held[0])
 
+    def sample() -> tuple[Tensor, Tensor]:
+        return compute.pictures(held[2][:SAMPLES]), model.generator(decoder(held[0][:SAMPLES]))
+
     return Training(
-        "decoder", decoder, losses, data, options, options.weight_decay, validate=validate
+        "decoder",
+        decoder,
+        losses,
+        data,
+        options,
+        options.weight_decay,
+        validate=validate,
+        sample=sample,
     )
 
 

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def _activate(values, scale, shift, stride, pictures, channels):  # type: ignore[no-untyped-def]
     at = pictures * stride + channels[None, :]
     return tl.maximum(values * tl.load(scale + at) + tl.load(shift + at), 0)

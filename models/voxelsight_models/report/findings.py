@@ -43,7 +43,7 @@ def _families(
     size: int, side: int, options: ReportOptions
 ) -> tuple[list[metrics.Family], dict[str, str]]:
     """The metrics to compute, and why each of the others that were asked for cannot be."""
-    families, unavailable = [metrics.JUDGE, metrics.pixel_family(size, side)], {}
+    families, unavailable = [metrics.JUDGE, metrics.pixel_family(size, side)], dict[str, str]()
     for name in dict.fromkeys(options.metrics):
         try:
             weights.pull(metrics.OPT_IN[name].network or "")
@@ -56,7 +56,9 @@ def _families(
 def _pairings(
     results: list[Result], floor: Result | None, mean: Array | None, design: Design, seed: int
 ) -> dict[tuple[str, str], Pairing]:
-    """By method and control. A method's own pictures have the control "", and shared floors the method ""."""
+    """By method and control. A method's own pictures have the control "", and shared floors the
+    method "".
+    """
     each = np.arange(len(design.truth))
     found = {}
     for result in results:

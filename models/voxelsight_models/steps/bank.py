@@ -54,7 +54,8 @@ def build(work: Work[BankOptions]) -> Summary:
         prior.allowed, count = torch.cat(codes), sum(map(len, codes))
         if not count:
             raise InputError(
-                "Every image to search is a copy of a stimulus.\nGive extra images that are not the stimuli."
+                "Every image to search is a copy of a stimulus.\n"
+                "Give extra images that are not the stimuli."
             )
     for generator in work.all("generator"):
         refuse_seen(generator, fingerprints(dataset.images[stimuli_of(work, dataset, "test")]))

@@ -45,7 +45,8 @@ def fit(work: Work[CategoryOptions]) -> Summary:
     names = sorted(set(labels) - {""})
     if len(names) < 2:
         raise InputError(
-            "Decoding categories needs at least two among the training trials.\nAdd a `category` column, or set categories.source=none."
+            "Decoding categories needs at least two among the training trials.\n"
+            "Add a `category` column, or set categories.source=none."
         )
     numbers = torch.tensor([names.index(label) if label else -1 for label in labels])
     regions = list((subject.areas or subject.rois).values())

@@ -45,7 +45,7 @@ def compare(work: Work[CompareOptions]) -> Summary:
             f"There are {len(sources)} reports but {len(cells)} cells. Each report needs one."
         )
     pooled: dict[Cell, Pooled] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    described, warnings, experiments = {}, list[str](), []
+    described, warnings, experiments = Summary(), list[str](), []
     for source, cell in zip(sources, cells, strict=True):
         report = json.loads((source.path / "report.json").read_bytes())
         described |= report["metrics"]

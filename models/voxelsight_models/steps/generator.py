@@ -58,7 +58,8 @@ def train_generator(work: Work[GeneratorOptions]) -> Summary:
     images = gather(sets, work.options.size, work.options.extra_images if extra else None)
     if len(images) < 2:
         raise InputError(
-            f"The generator has {len(images)} images to train on, once {len(copied):,} copies of stimuli are left out.\n"
+            f"The generator has {len(images)} images to train on, once {len(copied):,} copies of "
+            "stimuli are left out.\n"
             "Give extra images that are not the stimuli, or none at all."
         )
     return fit_generator(images, work) | {

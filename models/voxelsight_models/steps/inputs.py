@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.selection import NO_IMAGE, choose_sides
+from voxelsight.schemas.selection import stimuli_by_side
 from voxelsight.schemas.work import Input, Work
 from voxelsight_data.copies import find_copies, fingerprints
 from voxelsight_data.dataset import Array, Dataset, ImageSet
@@ -23,12 +23,11 @@ def subject_of(work: Work[Any]) -> Subject:
 
 
 def stimuli_of(work: Work[Any], dataset: Dataset, side: str) -> list[int]:
-    rows = getattr(choose_sides(dataset.trials, work.selection), side)
-    return sorted({dataset.trials.stimulus[row] for row in rows} - {NO_IMAGE})
+    return stimuli_by_side(dataset.trials, work.selection)[side]
 
 
 def extra_images(work: Work[Any]) -> tuple[list[tuple[Array, Array]], list[str]]:
-    """Each image set with the rows of it that copy no stimulus, and each copy's stimulus, by hash."""
+    """Each image set with its rows that copy no stimulus, and each copy's stimulus, by hash."""
     dataset = dataset_of(work) if work.all("dataset") else None
     stimuli = fingerprints(dataset.images if dataset else np.empty(0))
     sets, copied = [], []
@@ -44,7 +43,8 @@ def extra_images(work: Work[Any]) -> tuple[list[tuple[Array, Array]], list[str]]
 def refuse_seen(generator: Input, prints: Array) -> None:
     if seen := load_generator(generator.path, best_compute()).has_seen(prints):
         raise InputError(
-            f"The generator {generator.id} was trained on {seen:,} of these test images, or on copies of them.\n"
+            f"The generator {generator.id} was trained on {seen:,} of these test images, or on "
+            "copies of them.\n"
             "Train one for this dataset, which leaves them out."
         )
 
@@ -53,6 +53,7 @@ def same_voxels(*models: Input) -> Scaling:
     scalings = [Scaling.load(model.path) for model in models]
     if any(scaling != scalings[0] for scaling in scalings):
         raise InputError(
-            f"{' and '.join(model.id for model in models)} were trained on different trials or voxels.\nTrain them on one selection."
+            f"{' and '.join(model.id for model in models)} were trained on different trials or "
+            "voxels.\nTrain them on one selection."
         )
     return scalings[0]

@@ -1,5 +1,7 @@
 """GAN-BVRM's last parts put together: decode a category, rank its bank, keep the best."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -38,7 +40,8 @@ def make(work: Work[RankerOptions]) -> Summary:
         decoders and set(decoders[0].summary["categories"]) <= set(served)
     ):
         raise InputError(
-            "Banks for categories need a category decoder, and a bank for each category that it knows."
+            "Banks for categories need a category decoder, and a bank for each category that it "
+            "knows."
         )
     same_voxels(encoder, *decoders).save(work.out)
     save_model(work.out, {})
@@ -99,7 +102,8 @@ class Ranker:
             places = [place for place in places if place not in copies]
         if not places:
             raise InputError(
-                "All of a trial's best candidates are copies of its stimulus.\nTrain on this dataset, which leaves them out."
+                "All of a trial's best candidates are copies of its stimulus.\n"
+                "Train on this dataset, which leaves them out."
             )
         kept = np.resize(places, self.options.keep).tolist()  # a tiny bank repeats itself
         return kept, self._show(codes[kept])
@@ -139,7 +143,7 @@ class Ranker:
             best = torch.cat(
                 [
                     *in_even_batches(
-                        lambda *batch: self._refined(*batch, monitor=monitor),
+                        partial(self._refined, monitor=monitor),
                         size,
                         first,
                         measured,

@@ -175,7 +175,8 @@ def import_reconstructions(work: Work[OutsideOptions]) -> Summary:
         rows = {name: row for row, name in enumerate(names)}
     if missing := [name for name in names if name not in rows]:
         raise InputError(
-            f"{label} has no picture for {len(missing):,} of the {len(names):,} test stimuli, such as {missing[0]}.\nName each picture after its stimulus."
+            f"{label} has no picture for {len(missing):,} of the {len(names):,} test stimuli, "
+            f"such as {missing[0]}.\nName each picture after its stimulus."
         )
     pictures = gather(
         [(given.images, np.array([rows[name] for name in names], int))], work.options.size

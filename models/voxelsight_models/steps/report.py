@@ -36,7 +36,8 @@ def _open(work: Work[ReportOptions]) -> tuple[list[Result], Result | None]:
         )
     if len({result.method for result in results}) < len(results):
         raise InputError(
-            "A report takes one set of reconstructions for each method.\nCompare settings of one method with a study."
+            "A report takes one set of reconstructions for each method.\n"
+            "Compare settings of one method with a study."
         )
     return results, opened[work.one("floor").key] if work.all("floor") else None
 

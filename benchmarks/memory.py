@@ -1,0 +1,8 @@
+"""Peak memory, on Linux."""
+
+from pathlib import Path
+
+
+def peak_memory(process: int | str = "self") -> int:
+    """Resident bytes, mapped files included."""
+    return int(Path(f"/proc/{process}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024

@@ -1,0 +1,77 @@
+"""Writes options.md from the schemas: `python -m docs.generate`."""
+
+import json
+from pathlib import Path
+
+from voxelsight.catalogue import STEPS
+from voxelsight.presets import NAMES, describe
+from voxelsight_store.settings import Settings
+
+PAGE = Path(__file__).with_name("options.md")
+INTRODUCTION = """# Options
+
+`python -m docs.generate` writes this page from the schemas.
+
+Set an option with `--set generator.epochs=100`, in a TOML file given as `--options FILE.toml`, or
+in a request's `options`. A name without its group, such as `size`, goes to every group that has it.
+Setting `epochs` clears the preset's `steps`. The default preset is `standard` if `serve` finds a
+GPU, and otherwise `quick`.
+"""
+
+
+def _table(title: str, header: list[str], rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
+    return "\n".join([f"## {title}", "", *lines, ""])
+
+
+def _code(value: object) -> str:
+    return f"`{json.dumps(value).strip(chr(34))}`"
+
+
+def page() -> str:
+    options = [
+        [f"`{name}`", *(_code(o[preset]) for preset in NAMES), o["description"]]
+        for name, o in describe().items()
+    ]
+    steps = [
+        [
+            f"`{kind}`",
+            step.makes,
+            ", ".join(
+                f"`{name}`{'' if slot.required else '?'}{'+' * slot.many}"
+                for name, slot in step.inputs.items()
+            ),
+            f"`{step.group}.*`" if step.group else "below",
+        ]
+        for kind, step in STEPS.items()
+    ]
+    others = [
+        [
+            f"`{kind}`",
+            f"`{name}`",
+            "required" if field.is_required() else _code(field.default),
+            str(field.description),
+        ]
+        for kind, step in STEPS.items()
+        if not step.group
+        for name, field in step.options.model_fields.items()
+    ]
+    settings = [
+        [
+            f"`VOXELSIGHT_{name.upper()}`",
+            "" if f.default is None else _code(f.default),
+            str(f.description),
+        ]
+        for name, f in Settings.model_fields.items()
+    ]
+    tables = [
+        _table("Experiments", ["Option", *NAMES, "Meaning"], options),
+        _table("Steps", ["Kind", "Makes", "Inputs (? optional, + several)", "Options"], steps),
+        _table("Options of the other steps", ["Step", "Option", "Default", "Meaning"], others),
+        _table("Server settings", ["Variable", "Default", "Meaning"], settings),
+    ]
+    return "\n".join([INTRODUCTION, *tables])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
