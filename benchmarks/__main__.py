@@ -10,6 +10,9 @@ from voxelsight.catalogue import resolve
 from voxelsight.home import weights_file
 
 BENCHMARKS = {
+    "recording": "quality:recording",
+    "simulated": "quality:simulated",
+    "miyawaki": "quality:miyawaki",
     "biggan": "biggan:candidates",
     "search": "biggan:search",
     "training": "training:training",

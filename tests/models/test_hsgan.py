@@ -49,7 +49,7 @@ def test_training_lowers_both_losses(direct, subject, shapes):
         TINY | {"steps": 150, "learning_rate": 5e-3, "perceptual_weight": 0.05},
     )
     generator, decoder = (step["summary"]["curves"] for step in made.summary["steps"])
-    for curve in (generator["pixel"], decoder["feature"]):
+    for curve in (generator["pixel"], decoder["image"]):
         values = [value for _, value in curve]
         assert np.mean(values[-10:]) < 0.8 * np.mean(values[:5])
 

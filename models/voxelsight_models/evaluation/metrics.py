@@ -17,22 +17,10 @@ Features = list[Tensor]
 Embed = Callable[[Tensor], Features]
 MINDEYE_SIDE = 425
 CLIP_COLOURS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
-# fmt: skip
 ALEXNET_LAYERS = (
-    "conv1",
-    "relu1",
-    "pool1",
-    "conv2",
-    "relu2",
-    "pool2",
-    "conv3",
-    "relu3",
-    "conv4",
-    "relu4",
-    "conv5",
-    "relu5",
-    "pool5",
-)
+    "conv1", "relu1", "pool1", "conv2", "relu2", "pool2",
+    "conv3", "relu3", "conv4", "relu4", "conv5", "relu5", "pool5",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

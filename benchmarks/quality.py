@@ -1,0 +1,118 @@
+"""How good the pictures are. These need the folder of real data in VOXELSIGHT_TEST_DATA."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.direct import Direct
+from voxelsight.cli.display import report_lines
+from voxelsight.methods import Experiment
+from voxelsight.schemas.resources import Folds, Preset, StudyRequest
+from voxelsight.schemas.work import Input
+from voxelsight.studies import plan_study
+from voxelsight_data.dataset import Dataset
+from voxelsight_models.compute import best_compute
+from voxelsight_models.evaluation.statistics import estimate
+
+PAPERS_RANKING = {"evaluator": "mse", "contrast": 1}
+
+
+def _data(path: str) -> Path:
+    return Path(os.environ["VOXELSIGHT_TEST_DATA"], path)
+
+
+def _show(title: str, report: Input) -> dict[str, Any]:
+    content: dict[str, Any] = json.loads((report.path / "report.json").read_text())
+    print(title, *report_lines(report.summary), sep="\n")
+    for name, found in content["methods"].items():
+        last = found["metrics"]["judged_two_way_last"]["mean"]
+        print(
+            f"{name}: last block {last:.1%}; the encoder identifies "
+            f"{found.get('encoder_identification')}"
+        )
+    for step in content["steps"]:
+        if step["kind"] == "fit-encoder":
+            print(f"Median held-out encoding r {step['summary']['median_r']:.3f}", flush=True)
+    return content
+
+
+def _paired(title: str, first: dict[str, Any], second: dict[str, Any]) -> None:
+    gaps = np.subtract(*(method["per_image"]["judged_two_way"] for method in (first, second)))
+    print(title, estimate(gaps, 2000), flush=True)
+
+
+def _compare(direct: Direct, dataset: Input, extra: list[Input], options: dict[str, Any]) -> None:
+    """Every method, and library ranking as the paper does it. `standard` on a GPU, else `quick`."""
+    preset: Preset = "standard" if best_compute().cuda else "quick"
+
+    def run(title: str, methods: list[str], more: dict[str, Any]) -> dict[str, Any]:
+        report = direct.experiment(
+            dataset, extra, methods, options | {"prior": "images"} | more, preset
+        )
+        return _show(f"{title}, {preset}", report)["methods"]
+
+    ours = run("All methods", [], {})
+    mse = run("Ranking by the paper's MSE", ["bvrm"], PAPERS_RANKING)["bvrm"]
+    whitened = run("Whitened ranking, not stretched", ["bvrm"], {"contrast": 1})["bvrm"]
+    _paired("Hybrid minus the paper's ranking", ours["hybrid"], mse)
+    _paired("Whitened minus MSE, neither stretched", whitened, mse)
+
+
+def recording(folder: Path) -> None:
+    """Spike counts from macaque V4 (Cowley, Stan, Pillow and Smith 2023), not fMRI."""
+    direct = Direct(folder)
+    names = {
+        "files": "responses_201025.npy",
+        "images": "images_201025.zip",
+        "trials": "trials_201025.csv",
+    }
+    dataset = direct.step(
+        "import-dataset", **{slot: [_data(f"v4/{name}")] for slot, name in names.items()}
+    )
+    extra = [
+        direct.step(
+            "import-images",
+            files=[*sorted(_data("photos").glob("*.zip")), _data("v4/images_190923.zip")],
+        )
+    ]
+    _compare(direct, dataset, extra, {})
+
+
+def simulated(folder: Path) -> None:
+    """A simulated subject like Horikawa's, who sees photographs."""
+    direct, archives = Direct(folder), sorted(_data("photos").glob("*.zip"))
+    stimuli, extra = (
+        direct.step("import-images", files=files) for files in (archives[2:], archives[:2])
+    )
+    like = {
+        "train_stimuli": 1200,
+        "test_stimuli": 50,
+        "test_repeats": 35,
+        "voxels": 4500,
+        "signal": 0.25,
+    }
+    _compare(
+        direct, direct.step("simulate", like, images=[stimuli]), [extra], {"generator.steps": 700}
+    )
+
+
+def miyawaki(folder: Path) -> None:
+    """Human fMRI (Miyawaki et al. 2008), leaving out one of its ten figures at a time."""
+    direct = Direct(folder)
+    dataset = direct.step("import-dataset", files=[_data("miyawaki/V1_mean_figure.mat")])
+    options = {"size": 32, "generator.steps": 150, "decoder.steps": 100}
+    study = StudyRequest(
+        subjects={"S1": dataset.id}, methods=["ridge", "hsgan"], options=options, folds=Folds()
+    )
+    subject = Experiment(dataset.id, Dataset.open(dataset.path).trials, [], None, {}, 0)
+    print(*report_lines(direct.run(plan_study(study, {"S1": subject}, "quick")).summary), sep="\n")
+    reports = [json.loads(file.read_text()) for file in folder.glob("report-*/report.json")]
+    print(
+        "The mean training image:",
+        np.mean(
+            [r["floors"]["the mean training image"]["pixel_correlation"]["mean"] for r in reports]
+        ),
+    )
