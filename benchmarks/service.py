@@ -71,6 +71,14 @@ def latency(folder: Path) -> None:
                 flush=True,
             )
 
+        job = client.submit("train-generator", {"dataset": dataset}, preset="quick", seed=1)
+        until(lambda: client.job(job).progress > 0.01)
+        following = client.submit("fit-ridge", {"dataset": dataset}, seed=1)
+        began = time.perf_counter()
+        client.cancel(job)
+        until(lambda: client.job(following).state != "queued")
+        print(f"After a cancel, the next job starts in {time.perf_counter() - began:.1f} s")
+
 
 def overhead(folder: Path) -> None:
     """Both sides start cold, and the service's time includes starting it and downloading."""

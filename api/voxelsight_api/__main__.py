@@ -17,7 +17,7 @@ from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_api.app import make_app
 from voxelsight_api.crew import Crew
 from voxelsight_api.gate import Traffic
-from voxelsight_store import hosts, logs, sweeper, tokens, workers
+from voxelsight_store import logs, sweeper, tokens, workers
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 
@@ -72,7 +72,6 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
     finally:
         address.unlink(missing_ok=True)
         crew.stop()
-        hosts.release(settings.home)
 
 
 def main() -> None:

@@ -27,7 +27,8 @@ class Connection:
             raise InputError(
                 f"The server's address is {self.url}. Start it with http:// or https://."
             )
-        # A proxy from the environment must not be handed the local service's token and data.
+        # The local service is plain HTTP on loopback. It needs no certificates, which are slow to
+        # load, and a proxy from the environment must not be handed its token and data.
         self.http = httpx.Client(
             timeout=httpx.Timeout(600, connect=5), trust_env=bool(self.url), verify=bool(self.url)
         )

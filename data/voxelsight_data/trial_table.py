@@ -87,66 +87,69 @@ def _headerless(name: str, rows: Rows) -> dict[str, int]:
     return {ours: found[0] for ours, found in places.items() if found}
 
 
-def _read(source: Source) -> Table:
-    rows = read_rows(source)
-    places, body = find_header(source.name, rows)
-    if not places or any(map(_is_image, rows[0][1])):
-        places, body = _headerless(source.name, rows), rows
-    limits.check(source.name, len(body), limits.TRIALS, "rows")
-    if not body:
-        raise InputError(f"{source.name} has a header but no trials.")
-    if "stimulus" not in places and any(map(_is_image, body[0][1])):
-        raise InputError(
-            f"{source.name} names images in a column that we do not know.\n"
-            "Call that column `stimulus`."
-        )
-    columns = {
-        ours: [cells[i] if i < len(cells) else "" for _, cells in body]
-        for ours, i in places.items()
-    }
-    columns = {
-        ours: ["" if cell.casefold() in MISSING else cell for cell in cells]
-        for ours, cells in columns.items()
-    }
-    timed = columns.pop("onset", None) is not None
-    events, shown = columns.pop("event", [""] * len(body)), columns.get("stimulus")
+def _roles(trials: list[dict[str, str]]) -> list[str]:
+    """Only in an event file, which has onsets, do a blank and an immediate repeat mean anything."""
     roles, previous = [], None
-    for row, event in enumerate(events):
-        labels = [event, *(columns[c][row] for c in ("stimulus", "category") if c in columns)]
-        stimulus = shown and (
-            shown[row],
-            *(columns[c][row] for c in ("session", "run") if c in columns),
-        )
-        if not _is_image(shown[row] if shown else "") and (
-            REST.intersection(map(str.casefold, labels)) or (timed and shown and not shown[row])
-        ):
+    for trial in trials:
+        stimulus, timed = trial.get("stimulus", ""), "onset" in trial and "stimulus" in trial
+        labels = {trial.get(name, "").casefold() for name in ("event", "stimulus", "category")}
+        if not _is_image(stimulus) and (labels & REST or (timed and not stimulus)):
             roles.append("rest")
             continue
-        roles.append(
-            "catch"
-            if re.search(r"\bcatch|one.?back", event.casefold())
-            or (timed and shown and stimulus == previous)
-            else ""
+        showing = stimulus, trial.get("session"), trial.get("run")
+        marked = re.search(r"\bcatch|one.?back", trial.get("event", "").casefold())
+        roles.append("catch" if marked or (timed and showing == previous) else "")
+        previous = showing
+    return roles
+
+
+def _cell(column: str, cells: list[str], place: int) -> str:
+    cell = cells[place] if place < len(cells) and cells[place].casefold() not in MISSING else ""
+    return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", cell) if column in ("session", "run") else cell
+
+
+def _check(where: str, trial: dict[str, str], filled: set[str]) -> None:
+    split = trial.get("split", "train")
+    if split.casefold() not in SPLITS and (split or trial.get("stimulus") != ""):
+        raise InputError(
+            f"{where} has the split {split!r}.\n"
+            "Each trial's must be train, validation, test or exclude."
         )
-        previous = stimulus
-    for row, cell in enumerate(columns.get("split", [])):
-        unseen = roles[row] or (shown and not shown[row] and not cell)
-        if cell.casefold() not in SPLITS and not unseen:
-            raise InputError(
-                f"Line {body[row][0]} of {source.name} has the split {cell!r}.\n"
-                "Each trial's must be train, validation, test or exclude."
-            )
-    if timed and not shown and any(events):
-        columns.setdefault("category", events)
-    for ours, entity in (("session", "ses"), ("run", "run")):
-        if timed and (found := re.search(rf"(?:^|[_/]){entity}-([A-Za-z0-9]+)", source.name)):
-            columns.setdefault(ours, [found[1]] * len(body))
+    for column in ("session", "run"):
+        if column in filled and not trial[column]:
+            raise InputError(f"{where} has no {column}.\nFill it in on every trial's row.")
+
+
+def _read(source: Source) -> Table:
+    name, rows = source.name, read_rows(source)
+    places, body = find_header(name, rows)
+    if not places or any(map(_is_image, rows[0][1])):
+        places, body = _headerless(name, rows), rows
+    limits.check(name, len(body), limits.TRIALS, "rows")
+    if not body:
+        raise InputError(f"{name} has a header but no trials.")
+    if "stimulus" not in places and any(map(_is_image, body[0][1])):
+        raise InputError(
+            f"{name} names images in a column that we do not know.\nCall that column `stimulus`."
+        )
+    trials = [{ours: _cell(ours, cells, i) for ours, i in places.items()} for _, cells in body]
+    roles, filled = _roles(trials), {ours for ours in places if any(t[ours] for t in trials)}
+    for (line, _), trial, role in zip(body, trials, roles, strict=True):
+        if not role:
+            _check(f"Line {line} of {name}", trial, filled)
+    columns = {ours: [trial[ours] for trial in trials] for ours in FIELDS if ours in places}
+    if "onset" in places:
+        if "event" in places and "stimulus" not in places:
+            columns.setdefault("category", [trial["event"] for trial in trials])
+        for ours, entity in (("session", "ses"), ("run", "run")):
+            if found := re.search(rf"(?:^|[_/]){entity}-([A-Za-z0-9]+)", name):
+                columns.setdefault(ours, [found[1]] * len(body))
     if not columns:
         raise InputError(
-            f"{source.name} says nothing about its trials.\n"
+            f"{name} says nothing about its trials.\n"
             f"Give it one of the columns {', '.join(FIELDS)}."
         )
-    return Table(source.name, columns, roles)
+    return Table(name, columns, roles)
 
 
 def join_tables(tables: list[Table]) -> Table:

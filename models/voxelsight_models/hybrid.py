@@ -6,6 +6,7 @@ small network learns from those pairs to give the expected features and layout f
 the encoder cannot tell apart is averaged away there, and so is never painted in.
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -118,7 +119,7 @@ def fit_expectation(
 
     def expect(responses: Tensor) -> list[Tensor]:
         precision = encoder.evaluator.precision(
-            MAX_REPEATS ** torch.rand_like(responses[:, 0]).square()
+            (math.log(MAX_REPEATS) * torch.rand_like(responses[:, 0]).square()).exp()
         )
         expected: list[Tensor] = model(
             responses + torch.randn_like(responses) * precision.rsqrt(), precision

@@ -1,5 +1,6 @@
 """Keeping a SQLite home to one host. Over a network file system, two would corrupt it."""
 
+import atexit
 import socket
 import threading
 import time
@@ -18,7 +19,7 @@ def claim(home: Path) -> None:
     (folder / me).touch()  # first, so that two hosts starting together both see the other
     for mark in folder.iterdir():
         if mark.name != me and (folder / me).stat().st_mtime - mark.stat().st_mtime < FRESH_SECONDS:
-            release(home)
+            (folder / me).unlink()
             raise VoxelsightError(
                 f"{home} is in use on {mark.name}, and SQLite serves one host at a time.\n"
                 f"Stop it there, or wait {FRESH_SECONDS} seconds if it was killed. "
@@ -32,7 +33,4 @@ def claim(home: Path) -> None:
                 (folder / me).touch()
 
     threading.Thread(target=renew, daemon=True).start()
-
-
-def release(home: Path) -> None:
-    (home / "hosts" / socket.gethostname()).unlink(missing_ok=True)
+    atexit.register((folder / me).unlink, missing_ok=True)

@@ -18,6 +18,7 @@ from voxelsight_store.store import Store
 from voxelsight_store.submission import submit
 from voxelsight_store.tables import Base, Job
 from voxelsight_store.views import Jobs
+from voxelsight_worker.supervisor import Supervisor
 
 
 @pytest.fixture
@@ -149,3 +150,17 @@ def test_a_home_that_another_host_is_using_is_refused(tmp_path):
     (tmp_path / "hosts/node17").touch()
     with pytest.raises(VoxelsightError, match="in use on node17"):
         hosts.claim(tmp_path)
+
+
+def test_running_out_of_gpu_memory_retries_in_smaller_pieces_then_says_so(store, tmp_path):
+    job, supervisor, tried = ask(store), Supervisor(store, tmp_path), []
+
+    def run_out(*_):  # no GPU is at hand to fill
+        tried.append(supervisor.runner.frugality)
+        return {"type": "out-of-memory"}
+
+    supervisor._run = run_out
+    supervisor.handle(job)
+    supervisor.runner.kill()
+    assert tried == [0, 1, 2, 3]
+    assert "ran out of memory" in shown(store, job).error.message

@@ -21,6 +21,7 @@ from voxelsight.schemas.resources import (
 )
 from voxelsight_api.access import Caller, Filter, Limit, Ref, Stored
 from voxelsight_store import deletion, submission, tables
+from voxelsight_store.errors import Refusal
 from voxelsight_store.requests import plan_request
 from voxelsight_store.views import Jobs
 
@@ -162,7 +163,10 @@ def stream_events(
     async def stream() -> AsyncIterator[str]:
         after = last_event_id
         while True:
-            events, more = await asyncio.to_thread(jobs.events, job_id, after)
+            try:
+                events, more = await asyncio.to_thread(jobs.events, job_id, after)
+            except Refusal:  # the job was deleted meanwhile
+                return
             after = events[-1].id if events else after
             # An empty comment keeps proxies from closing a quiet stream.
             yield (

@@ -5,6 +5,7 @@ from typing import Any
 
 from voxelsight.catalogue import STEPS
 from voxelsight.presets import settle
+from voxelsight.schemas.options import Schedule
 from voxelsight.schemas.work import Summary
 
 LABELLED = ", model-labelled by an ImageNet classifier,"
@@ -14,8 +15,10 @@ PRIORS = {
     "images": "a set of images",
     "generator": "the HS-GAN generator",
 }
+NOT_IN_THE_PAPERS = {"width", "blocks", "category", "classes", "classifier", "grey", "aperture"}
 # What differs from the papers whatever the options.
 DEPARTURES = {
+    "make-ranker": [],
     "train-generator": [
         "The HS-GAN paper gives no channel counts; ours follow from generator.width.",
         "Self-attention follows the first two doublings only, with keys pooled to 8 x 8.",
@@ -163,23 +166,30 @@ def methods_paragraph(report: dict[str, Any]) -> str:
     return " ".join(dict.fromkeys(filter(None, sentences)))
 
 
+def _changed_options(group: str, options: Summary) -> list[str]:
+    paper = settle("paper", {})[group].model_dump(exclude=NOT_IN_THE_PAPERS)
+    changed = []
+    if options.get("model") == "ridge":  # which has no schedule
+        paper = {name: value for name, value in paper.items() if name not in Schedule.model_fields}
+    elif "epochs" in paper and _length(options) != _length(paper):
+        changed.append(f"training took {_length(options)}, not {_length(paper)}")
+    if options.get("prior") == "images":  # which are searched whole
+        del paper["candidates"]
+    return changed + [
+        f"{name} is {options[name]}, not {value}"
+        for name, value in paper.items()
+        if options[name] != value and name not in ("epochs", "steps")
+    ]
+
+
 def departures(steps: list[Summary]) -> list[str]:
-    published = settle("paper", {})
     found = []
     for step in steps:
-        if step["kind"] in (*DEPARTURES, "make-ranker"):
-            group = STEPS[step["kind"]].group or ""
-            paper = published[group].model_dump(exclude={"category", "classes"})
-            if changed := [
-                f"{name} is {step['options'][name]}, not {value}"
-                for name, value in paper.items()
-                if step["options"][name] != value
-            ]:
-                found.append(f"Unlike the published {group}: {'; '.join(changed)}.")
-            found += DEPARTURES.get(step["kind"], [])
-        if step["kind"] == "train-generator" and step["summary"]["images"] != 40_000:
-            found.append(
-                f"The generator saw {step['summary']['images']:,} images, where the paper's saw "
-                "40,000 from ImageNet."
-            )
+        kind, options, group = step["kind"], step["options"], STEPS[step["kind"]].group or ""
+        if kind in DEPARTURES and (changed := _changed_options(group, options)):
+            found.append(f"Unlike the published {group}: {'; '.join(changed)}.")
+        if options.get("model") != "ridge" and options.get("prior", "biggan") == "biggan":
+            found += DEPARTURES.get(kind, [])
+        if kind == "train-generator" and (images := step["summary"]["images"]) != 40_000:
+            found.append(f"The generator saw {images:,} images, not 40,000 from ImageNet.")
     return list(dict.fromkeys(found))
