@@ -105,9 +105,10 @@ async function dataset(id) {
   const parts = [
     h("h1", {}, found.name, h("small", {}, found.id)),
     ...[...warnings, ...notes].map(notice),
-    table(null, rows.map(([name, value]) => [name.replaceAll("_", " "), fact(value) || "none"])),
     h("h2", {}, "Which image goes with which row"),
     h("img", { alt: "Contact sheet", src: await link(found, "preview.png") }),
+    h("h2", {}, "What was understood"),
+    table(null, rows.map(([name, value]) => [name.replaceAll("_", " "), fact(value) || "none"])),
   ];
   return { live: false, parts };
 }
