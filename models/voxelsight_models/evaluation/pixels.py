@@ -24,14 +24,19 @@ def _gaussian(device: torch.device) -> Tensor:
     return (-((torch.arange(WINDOW, device=device) - WINDOW // 2) ** 2) / (2 * SIGMA**2)).softmax(0)
 
 
+def _smooth(maps: Tensor) -> Tensor:
+    """The Gaussian means of (n, side, side), as channels of one picture, which is fastest."""
+    weights, count = _gaussian(maps.device).repeat(len(maps), 1, 1, 1), len(maps)
+    stacked = maps[None].contiguous(memory_format=torch.channels_last)
+    return F.conv2d(F.conv2d(stacked, weights, groups=count), weights.mT, groups=count)[
+        0
+    ].contiguous()
+
+
 def ssim(first: Tensor, second: Tensor) -> Tensor:
     """On grey levels, with a Gaussian window and population covariances."""
-    side = first.shape[-1]
-    band = F.conv1d(
-        torch.eye(side, device=first.device)[:, None], _gaussian(first.device)[None, None]
-    )[:, 0]
     x, y = grey(first)[:, 0] - 0.5, grey(second)[:, 0] - 0.5  # centred, to keep fp32 exact enough
-    mx, my, squares, xy = (band.T @ m @ band for m in (x, y, x * x + y * y, x * y))
+    mx, my, squares, xy = _smooth(torch.cat([x, y, x * x + y * y, x * y])).chunk(4)
     structure = (2 * (xy - mx * my) + C2) / (squares - mx * mx - my * my + C2)
     mx, my = mx + 0.5, my + 0.5
     return ((2 * mx * my + C1) / (mx * mx + my * my + C1) * structure).mean((1, 2))
