@@ -114,7 +114,7 @@ async def _bare_route(request: Request) -> Response:
     return Response()
 
 
-bare = Starlette(routes=[Route("/", _bare_route, methods=["GET", "POST"])])
+bare = Starlette(routes=[Route("/bare", _bare_route, methods=["GET", "POST"])])
 
 
 def transfer(folder: Path) -> None:
@@ -149,14 +149,14 @@ def transfer(folder: Path) -> None:
             show(
                 "Upload",
                 "MiB/s",
-                rate(*send, f"http://127.0.0.1:{port}/?"),
+                rate(*send, f"http://127.0.0.1:{port}/bare"),
                 rate(*send, f"{service.url}/v1/files?name=a"),
                 "Ours also hashes the file and flushes it to disk.",
             )
             show(
                 "Download",
                 "MiB/s",
-                rate(f"http://127.0.0.1:{port}"),
+                rate(f"http://127.0.0.1:{port}/bare"),
                 rate(f"{service.url}/v1/files/a/content"),
             )
     finally:

@@ -157,7 +157,8 @@ def _store_images(
 ) -> tuple[dict[int, int], list[str], list[str], list[str]]:
     """Equal images become one stimulus. Returns each row's stimulus, names, hashes and remarks."""
     rows, path = sorted(set(shown) - {NO_IMAGE}), folder / "images.npy"
-    hashes, remarks = write_images(pictures, rows, path, options, monitor)
+    hashes: list[str] = []
+    remarks = write_images(pictures, rows, path, options, monitor, hashes)
     stimulus = {digest: index for index, digest in enumerate(dict.fromkeys(hashes))}
     first = np.zeros(len(rows), bool)
     first[np.unique(hashes, return_index=True)[1]] = True

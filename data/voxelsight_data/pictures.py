@@ -36,7 +36,7 @@ class Pictures(Protocol):
 
 def squared(image: Image.Image, side: int, fit: Fit) -> Array:
     if image.size != (side, side):
-        method = Image.Resampling.BICUBIC
+        method = Image.Resampling.BILINEAR
         if fit == "crop":
             image = ImageOps.fit(image, (side, side), method)
         elif fit == "pad":

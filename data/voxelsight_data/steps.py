@@ -82,9 +82,7 @@ def import_images(work: Work[ImageSetOptions]) -> Summary:
             _sources(work.all("files")), ImportOptions(**work.options.model_dump()), scratch
         )
         rows = list(range(len(pictures.names)))
-        _, remarks = write_images(
-            pictures, rows, work.out / "images.npy", work.options, work.monitor
-        )
+        remarks = write_images(pictures, rows, work.out / "images.npy", work.options, work.monitor)
     return _finish_images(work.out, pictures.names) | {"notes": remarks} | _hashes(work.inputs)
 
 

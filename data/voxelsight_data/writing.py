@@ -39,26 +39,29 @@ def read_pieces(path: Path) -> Iterator[tuple[slice, Array]]:
 
 
 def write_images(
-    pictures: Pictures, rows: list[int], path: Path, options: ImageOptions, monitor: Monitor
-) -> tuple[list[str], list[str]]:
-    """Returns each image's hash, and remarks on their shape."""
+    pictures: Pictures,
+    rows: list[int],
+    path: Path,
+    options: ImageOptions,
+    monitor: Monitor,
+    hashes: list[str] | None = None,
+) -> list[str]:
+    """Adds each image's hash to `hashes`, if given. Returns remarks on the images' shape."""
     sizes = [pictures.size(row) for row in rows[:: 1 + len(rows) // 64]]
-    side = min(
-        options.image_size, max((min if options.fit == "crop" else max)(size) for size in sizes)
-    )
-    hashes: list[str] = []
+    side = min(options.image_size, max(map(min if options.fit == "crop" else max, sizes)))
 
     def pieces() -> Iterator[Array]:
+        count = 0
         for batch in pictures.read(rows, side, options.fit):
-            hashes.extend(map(pixel_hash, batch))
-            monitor.progress(len(hashes) / len(rows), "reading images")
+            if hashes is not None:
+                hashes.extend(map(pixel_hash, batch))
+            monitor.progress((count := count + len(batch)) / len(rows), "reading images")
             yield batch
 
     write_npy(path, (len(rows), side, side, 3), np.uint8, pieces())
     done = {"crop": "centre-cropped", "pad": "padded", "stretch": "stretched"}[options.fit]
-    return hashes, [f"Images that are not square were {done}; --fit chooses."] if any(
-        w != h for w, h in sizes
-    ) else []
+    oblong = any(width != height for width, height in sizes)
+    return [f"Images that are not square were {done}; --fit chooses."] if oblong else []
 
 
 def write_responses(

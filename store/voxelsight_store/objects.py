@@ -57,8 +57,10 @@ class Objects:
                     os.close(descriptor)
 
     def stream(self, path: str, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:
-        result = self.store.get(path, options={"range": (start, stop)} if stop else {})
-        return map(memoryview, result.stream(PIECE))
+        """By ranges, since obstore's own stream reads a local file in tiny pieces."""
+        stop = self.store.head(path)["size"] if stop is None else stop
+        for at in range(start, stop, 4 * PIECE):
+            yield memoryview(self.store.get_range(path, start=at, end=min(at + 4 * PIECE, stop)))
 
     def read(self, path: str) -> bytes:
         return b"".join(self.stream(path))

@@ -14,6 +14,7 @@ from voxelsight import InputError
 from voxelsight_data.dataset import Dataset
 from voxelsight_models import weights
 from voxelsight_models.bvrm.bank import read_bank
+from voxelsight_models.compute import best_compute
 from voxelsight_models.priors import biggan
 
 KERNEL_CHECK = """
@@ -50,6 +51,11 @@ def test_the_fast_pass_equals_the_packages(package):
         )
         < 1e-4
     )
+    compute = best_compute()
+    assert (
+        biggan.relative_error(biggan.load_biggan(compute)(codes.to(compute.device)), expected)
+        < 1e-2
+    )
 
 
 def test_a_pass_that_disagrees_with_the_package_is_never_used(package, monkeypatch):
@@ -57,7 +63,7 @@ def test_a_pass_that_disagrees_with_the_package_is_never_used(package, monkeypat
         biggan, "package_pass", lambda _, codes: torch.ones(len(codes), 3, 128, 128)
     )
     with pytest.raises(weights.MissingWeights, match="even in full precision"):
-        biggan.load_biggan.__wrapped__(torch.device("cpu"))
+        biggan.load_biggan.__wrapped__(best_compute())
 
 
 @pytest.mark.skipif(

@@ -81,6 +81,8 @@ class Attention(nn.Module):
         query, key, value = (
             part.flatten(2).mT[:, None] for part in maps
         )  # (n, 1, places, channels)
+        if not x.is_cuda:  # the CPU's fused attention needs all three of one width
+            query, key = (F.pad(part, (0, value.shape[3] - key.shape[3])) for part in (query, key))
         attended = F.scaled_dot_product_attention(query, key, value, scale=1.0)
         result: Tensor = self.out(attended[:, 0].mT.unflatten(2, x.shape[2:]), skip=x)
         return result
@@ -91,7 +93,10 @@ class FastBigGan(nn.Module):
 
     embeddings: Tensor
 
-    def __init__(self, package: Any, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, package: Any, device: torch.device, dtype: torch.dtype, exact_blocks: int = 0
+    ) -> None:
+        """The first `exact_blocks` stay in fp32, and the rest compute in `dtype`."""
         super().__init__()
         generator = package.generator
         blocks = [layer for layer in generator.layers if hasattr(layer, "conv_0")]
@@ -116,17 +121,20 @@ class FastBigGan(nn.Module):
             FusedConv(F.pad(products, (0, 0, 0, 0, 0, 0, 0, 5))),
             FusedConv(gather, F.pad(generator.conv_to_rgb.bias[:3], (0, 13))),
         )
-        self.dtype = dtype
-        for part in (self.blocks, self.attention, self.to_rgb):
+        self.dtype, self.exact_blocks = dtype, exact_blocks
+        for part in (self.blocks[exact_blocks:], self.to_rgb):
             part.to(dtype)
+        self.attention.to(dtype if exact_blocks <= self.attend_before else torch.float32)
         Compute(device).place(self).requires_grad_(False)
 
     def forward(self, codes: Tensor) -> Tensor:
         noise, classes = codes[:, :NOISE].float(), codes[:, NOISE].long()
         condition = torch.cat([noise, self.embeddings[classes]], 1)
         norms = self.norms(condition)
-        x = self.start(condition).to(self.dtype).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
+        x = self.start(condition).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
         for i, block in enumerate(self.blocks):
+            if i == self.exact_blocks:
+                x = x.to(self.dtype)
             if i == self.attend_before:
                 x = self.attention(x)
             x = block(x, norms[4 * i : 4 * i + 4], norms[-1] if i == len(self.blocks) - 1 else None)
@@ -152,13 +160,15 @@ def relative_error(fast: Tensor, expected: Tensor) -> float:
 
 
 @lru_cache(1)
-def load_biggan(device: torch.device) -> FastBigGan:
-    """In fp16 on a GPU, if that agrees with the package on this checkpoint; otherwise in fp32."""
-    package = weights.load("biggan")
+def load_biggan(compute: Compute) -> FastBigGan:
+    """In the device's fast precision, if that agrees with the package; otherwise in fp32."""
+    package, device = weights.load("biggan"), compute.device
     codes = sample_codes(4, range(CLASSES), torch.Generator().manual_seed(0))
     expected = package_pass(package, codes)
-    for dtype in (torch.float16, torch.float32)[device.type != "cuda" :]:
-        fast = FastBigGan(package, device, dtype)
+    # A CPU's only fast type is bf16, whose rounding the early blocks would amplify too much.
+    fastest = (torch.float16, 0) if compute.cuda else (compute.dtype, 8)
+    for dtype, exact_blocks in (fastest, (torch.float32, 0)):
+        fast = FastBigGan(package, device, dtype, exact_blocks)
         error = relative_error(fast(codes.to(device)), expected)
         if error < TOLERANCE:
             return fast
@@ -174,7 +184,7 @@ class BigGanPrior:
     free = NOISE
 
     def __init__(self, compute: Compute, classes: Sequence[int] | None = None) -> None:
-        self.network, self.classes = load_biggan(compute.device), classes or range(CLASSES)
+        self.network, self.classes = load_biggan(compute), classes or range(CLASSES)
         self.batch = compute.batch(self.side) if compute.cuda else 4  # a CPU's cache holds few
 
     def sample(self, rows: range, generator: torch.Generator) -> Tensor:
