@@ -8,7 +8,13 @@ from voxelsight.catalogue import STEPS, Queue
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.groups import GROUPS
 from voxelsight.schemas.options import Options
-from voxelsight.schemas.selection import Selection, Trials, choose_sides
+from voxelsight.schemas.selection import (
+    ENCODER_STIMULI,
+    Selection,
+    Trials,
+    choose_sides,
+    stimuli_by_side,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +123,8 @@ def plan_experiment(e: Experiment, methods: list[str]) -> Plan:
         raise InputError(f"There is no method {name}. Choose from {', '.join(METHODS)}.")
     if not choose_sides(e.trials, e.options["selection"]).test:
         raise InputError("The dataset has no test trials. Mark some as `test` in its split.")
-    chosen = [method for name, method in METHODS.items() if name in methods or not methods]
+    few = len(stimuli_by_side(e.trials, e.options["selection"])["train"]) < ENCODER_STIMULI
+    wanted = methods or (["ridge", "hsgan"] if few else list(METHODS))
+    chosen = [method for name, method in METHODS.items() if name in wanted]
     results = [e.plan("reconstruct", model=method(e)) for method in chosen]
     return e.plan("report", floor=e.plan("reconstruct", model=ridge(e)), reconstructions=results)

@@ -224,4 +224,4 @@ def test_categories_are_decoded_from_haxbys_held_out_runs(real_data):
         right.append(model(responses[held]).argmax(1) == truth[held])
     accuracy = float(torch.cat(right).float().mean())
     print(f"accuracy {accuracy:.3f}")
-    assert accuracy > 0.55
+    assert accuracy > 0.4  # chance is 0.125

@@ -233,3 +233,10 @@ def test_a_model_takes_only_its_own_voxels(tmp_path):
         scaling.apply(lab.load(**arguments | {"mask": other}, new_trials=True), [12])
     with pytest.raises(InputError, match="but these come from 24 columns"):
         scaling.apply(lab.load(**formats.npy(lab)), [12])
+
+
+def test_miyawakis_file_runs_as_it_is_with_the_methods_that_it_can_support(direct, real_data):
+    dataset = direct.step("import-dataset", files=[real_data / "miyawaki/V1_mean_figure.mat"])
+    summary = direct.experiment(dataset, [], [], TINY).summary
+    assert list(summary["methods"]) == ["ridge", "hsgan"]
+    assert "With 8 training stimuli" in summary["warnings"][0]

@@ -13,6 +13,7 @@ from voxelsight.schemas.options import Names, Options
 Split = Literal["train", "validation", "test", "exclude"]
 Rows = list[Annotated[int, Field(ge=0)]]
 NO_IMAGE = -1
+ENCODER_STIMULI = 20  # with fewer to train on, an encoder can hardly be told from chance
 
 
 class Trials(BaseModel):

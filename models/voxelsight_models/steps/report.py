@@ -9,7 +9,7 @@ import torch
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
-from voxelsight.schemas.selection import choose_sides
+from voxelsight.schemas.selection import ENCODER_STIMULI, choose_sides
 from voxelsight.schemas.work import Summary, Work
 from voxelsight_data.copies import fingerprints
 from voxelsight_data.dataset import Array, Dataset
@@ -59,7 +59,7 @@ def _training_images(
     ]
 
 
-def _warnings(work: Work[ReportOptions], results: list[Result]) -> list[str]:
+def _warnings(work: Work[ReportOptions], results: list[Result], trained: int) -> list[str]:
     summary = work.one("dataset").summary
     seen = max(result.source.summary["seen_in_training"] for result in results)
     found = [
@@ -68,6 +68,8 @@ def _warnings(work: Work[ReportOptions], results: list[Result]) -> list[str]:
         * work.selection.shuffle,
         f"{seen:,} of the test stimuli were also training stimuli, which inflates every score."
         * bool(seen),
+        f"With {trained} training stimuli, bvrm and hybrid run only on request: their encoder "
+        f"needs about {ENCODER_STIMULI}." * (0 < trained < ENCODER_STIMULI),
         *summary["warnings"],
     ]
     return list(filter(None, found))
@@ -90,7 +92,8 @@ def report(work: Work[ReportOptions]) -> Summary:
         for target in results[0].targets
     ]
     shown = [target["stimulus"] for target in targets]
-    mean, nearest = _training_images(dataset, stimuli_of(work, dataset, "train"), shown)
+    train = stimuli_of(work, dataset, "train")
+    mean, nearest = _training_images(dataset, train, shown)
     general, methods = findings.evaluate(
         dataset, results, floor, mean, work.options, work.seed, work.monitor
     )
@@ -115,7 +118,7 @@ def report(work: Work[ReportOptions]) -> Summary:
     content = general | {
         "format": 1,
         "methods": methods,
-        "warnings": _warnings(work, results),
+        "warnings": _warnings(work, results, len(train)),
         "test_copies_left_out": max(method["test_copies_left_out"] for method in methods.values()),
         "dataset": source.summary | {"id": source.id, "name": source.name, "key": source.key},
         "selection": work.selection.model_dump(include={"regions", "shuffle", "tuning"}),
