@@ -22,6 +22,7 @@ from benchmarks.servers import COMMAND, Service, free_port, until
 from benchmarks.timing import seconds, show
 from voxelsight_store.database import sqlite_engine
 from voxelsight_store.tables import Job
+from voxelsight_worker.process import ALLOCATOR
 
 EXPERIMENT = {"generator.steps": 300, "decoder.steps": 100}
 DIRECT = f"""
@@ -82,15 +83,11 @@ def latency(folder: Path) -> None:
 
 def overhead(folder: Path) -> None:
     """Both sides start cold, and the service's time includes starting it and downloading."""
-    allocator = {
-        "MALLOC_MMAP_THRESHOLD_": str(2**25),
-        "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    }  # as the worker's
     alone = seconds(
         lambda: subprocess.run(
             [sys.executable, "-c", DIRECT, folder / "direct"],
             check=True,
-            env=os.environ | allocator,
+            env=os.environ | ALLOCATOR,
         ),
         1,
         0,

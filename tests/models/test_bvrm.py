@@ -84,26 +84,14 @@ def test_a_stopped_bank_resumes_to_the_same_files(searched, tmp_path):
     for folder in (whole, resumed, kept):
         folder.mkdir()
     saved = []
-    bank.build_bank(prior, encoder, 208, whole, best_compute(), Monitor(), 0)
+
+    def build(folder, **monitor):
+        bank.build_bank(prior, encoder, 208, folder, best_compute(), Monitor(**monitor), 0)
+
+    build(whole)
     with pytest.raises(Stopped):
-        bank.build_bank(
-            prior,
-            encoder,
-            208,
-            resumed,
-            best_compute(),
-            Monitor(stopping=lambda: len(saved) == 2, checkpoints=kept, on_save=saved.append),
-            0,
-        )
-    bank.build_bank(
-        prior,
-        encoder,
-        208,
-        resumed,
-        best_compute(),
-        Monitor(checkpoints=kept, on_save=saved.append),
-        0,
-    )
+        build(resumed, stopping=lambda: len(saved) == 2, checkpoints=kept, on_save=saved.append)
+    build(resumed, checkpoints=kept, on_save=saved.append)
     assert len(saved) == 4
     assert all(file.read_bytes() == (resumed / file.name).read_bytes() for file in whole.iterdir())
 
@@ -224,4 +212,4 @@ def test_categories_are_decoded_from_haxbys_held_out_runs(real_data):
         right.append(model(responses[held]).argmax(1) == truth[held])
     accuracy = float(torch.cat(right).float().mean())
     print(f"accuracy {accuracy:.3f}")
-    assert accuracy > 0.4  # chance is 0.125
+    assert accuracy > 0.55

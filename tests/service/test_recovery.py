@@ -61,7 +61,7 @@ def test_a_training_that_is_interrupted_in_every_way_ends_with_the_same_weights(
         )
 
         resumed = client.wait(train(client, steps=1000))
-        assert min(e.data["fraction"] for e in client.events(resumed) if e.data.get("values")) > 0.2
+        assert min(e.data["fraction"] for e in client.events(resumed) if e.data.get("values")) > 0.4
         weights = client.read(resumed, "weights.safetensors")
         service.http.delete(f"/v1/models/{resumed.id}").raise_for_status()
         until(lambda: not stored(service, "checkpoints"))
