@@ -16,6 +16,8 @@ from voxelsight_models.priors.layers import Affine, FusedConv
 NOISE = 128
 CLASSES = 1000
 TOLERANCE = 1e-2
+SMALL_BLOCKS = 6  # those that take at most 16 x 16 pixels
+CPU_PICTURES = 2
 log = logging.getLogger(__name__)
 
 
@@ -81,9 +83,10 @@ class Attention(nn.Module):
         query, key, value = (
             part.flatten(2).mT[:, None] for part in maps
         )  # (n, 1, places, channels)
-        if not x.is_cuda:  # the CPU's fused attention needs all three of one width
-            query, key = (F.pad(part, (0, value.shape[3] - key.shape[3])) for part in (query, key))
-        attended = F.scaled_dot_product_attention(query, key, value, scale=1.0)
+        if x.is_cuda:
+            attended = F.scaled_dot_product_attention(query, key, value, scale=1.0)
+        else:  # the CPU's fused attention takes four times as long
+            attended = (query @ key.mT).softmax(-1) @ value
         result: Tensor = self.out(attended[:, 0].mT.unflatten(2, x.shape[2:]), skip=x)
         return result
 
@@ -127,12 +130,8 @@ class FastBigGan(nn.Module):
         self.attention.to(dtype if exact_blocks <= self.attend_before else torch.float32)
         Compute(device).place(self).requires_grad_(False)
 
-    def forward(self, codes: Tensor) -> Tensor:
-        noise, classes = codes[:, :NOISE].float(), codes[:, NOISE].long()
-        condition = torch.cat([noise, self.embeddings[classes]], 1)
-        norms = self.norms(condition)
-        x = self.start(condition).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
-        for i, block in enumerate(self.blocks):
+    def _finish(self, x: Tensor, norms: list[Affine]) -> Tensor:
+        for i, block in list(enumerate(self.blocks))[SMALL_BLOCKS:]:
             if i == self.exact_blocks:
                 x = x.to(self.dtype)
             if i == self.attend_before:
@@ -140,6 +139,20 @@ class FastBigGan(nn.Module):
             x = block(x, norms[4 * i : 4 * i + 4], norms[-1] if i == len(self.blocks) - 1 else None)
         logits: Tensor = self.to_rgb(x)[:, :3]
         return (2 * logits.float()).sigmoid()  # (tanh + 1) / 2
+
+    def forward(self, codes: Tensor) -> Tensor:
+        noise, classes = codes[:, :NOISE].float(), codes[:, NOISE].long()
+        condition = torch.cat([noise, self.embeddings[classes]], 1)
+        norms = self.norms(condition)
+        x = self.start(condition).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
+        x = x if self.exact_blocks else x.to(self.dtype)
+        for i, block in enumerate(self.blocks[:SMALL_BLOCKS]):
+            x = block(x, norms[4 * i : 4 * i + 4], None)
+        # The first blocks are mostly weights, which a large batch reads once. The rest are mostly
+        # activations, and a CPU's cache holds those of only a few pictures.
+        step = len(x) if x.is_cuda else CPU_PICTURES
+        parts = [slice(start, start + step) for start in range(0, len(x), step)]
+        return torch.cat([self._finish(x[at], [(a[at], b[at]) for a, b in norms]) for at in parts])
 
 
 def sample_codes(count: int, classes: Sequence[int], generator: torch.Generator) -> Tensor:
@@ -185,7 +198,7 @@ class BigGanPrior:
 
     def __init__(self, compute: Compute, classes: Sequence[int] | None = None) -> None:
         self.network, self.classes = load_biggan(compute), classes or range(CLASSES)
-        self.batch = compute.batch(self.side) if compute.cuda else 4  # a CPU's cache holds few
+        self.batch = compute.batch(self.side)
 
     def sample(self, rows: range, generator: torch.Generator) -> Tensor:
         return sample_codes(len(rows), self.classes, generator)
