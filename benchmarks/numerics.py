@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,9 @@ print(f"Ranking 120 trials against a million candidates by 1,500 voxels: "
 """
 
 
-def _ridge(trials: int, voxels: int = 8428, features: int = 3000) -> None:
+def _ridge(
+    trials: int, settings: list[tuple[str, int, int]], voxels: int = 8428, features: int = 3000
+) -> None:
     """A penalty for each voxel out of 25, on features whose spectrum falls as real ones' does."""
     torch.manual_seed(0)
     x = torch.randn(trials + 500, features) / torch.arange(1, features + 1) ** 0.5
@@ -44,27 +47,24 @@ def _ridge(trials: int, voxels: int = 8428, features: int = 3000) -> None:
 
     def ours() -> None:
         path = RidgePath(x)
-        found["ours"], found["alphas"] = x.T @ path.solve_each(y)[0], path.alphas
+        found["ours"] = path.predict(new_x, path.solve_each(y)[0])
+        found["alphas"] = path.alphas.tolist()
 
-    def theirs(folds: int) -> None:
+    def theirs(backend: str, folds: int, count: int) -> None:
+        set_backend(backend)
         kind = KernelRidgeCV if trials < features else RidgeCV
-        model = kind(
-            found["alphas"].tolist(),
-            cv=folds,
-            solver_params={"n_targets_batch": 1000, "n_alphas_batch": 5},
-        )
-        found["theirs"] = model.fit(x, y).predict(new_x)
+        alphas = np.geomspace(found["alphas"][0], found["alphas"][-1], count)
+        model = kind(alphas, cv=folds, solver_params={"n_targets_batch": 2000, "n_alphas_batch": 5})
+        found["theirs"] = torch.as_tensor(model.fit(x.numpy(), y.numpy()).predict(new_x.numpy()))
 
-    set_backend("torch")
     mine = seconds(ours, 1, 0)
-    for folds in (2, 5):
-        time = seconds(partial(theirs, folds), 1, 0)
-        r = [
-            float(correlate(predicted, new_y).mean())
-            for predicted in (found["theirs"], new_x @ found["ours"])
-        ]
+    for setting in settings:
+        time = seconds(partial(theirs, *setting), 1, 0)
+        r = [float(correlate(found[whose], new_y).mean()) for whose in ("theirs", "ours")]
         show(
-            f"Ridge, {trials:,} x {voxels:,}, against himalaya with {folds} folds",
+            "Ridge, {:,} x {:,}, against himalaya on {} with {} folds and {} penalties".format(
+                trials, voxels, *setting
+            ),
             "s",
             time,
             mine,
@@ -73,8 +73,8 @@ def _ridge(trials: int, voxels: int = 8428, features: int = 3000) -> None:
 
 
 def ridge(folder: Path) -> None:
-    _ridge(1750)
-    _ridge(17_500)
+    _ridge(1750, list(product(("numpy", "torch"), (2, 5), (7, 13, 25))))
+    _ridge(17_500, list(product(("numpy", "torch"), (2,), (7, 13))))
 
 
 def ssim(folder: Path) -> None:

@@ -1,7 +1,10 @@
 """Ridge regression for many targets at once."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
+from torch.linalg import multi_dot
 
 
 def correlate(first: Tensor, second: Tensor, dim: int = 0) -> Tensor:
@@ -14,46 +17,58 @@ def correlate(first: Tensor, second: Tensor, dim: int = 0) -> Tensor:
 class RidgePath:
     """min |Xw - y|^2 + alpha |w|^2 for every alpha, from one eigendecomposition.
 
-    Features X and targets y are centred. Solutions are dual: the weights are X.T @ dual.
+    Features X and targets y are centred. With X = U S V.T, a solution is held as its coefficients
+    (components, targets), which are U.T y / (S^2 + alpha). The weights are V S times those.
     """
 
     def __init__(self, features: Tensor) -> None:
         samples, width = features.shape
         scale = features.square().sum().clamp_min(1e-12) / samples
+        # U.T and V S are kept as products, since multiplying them out is seldom the cheapest order.
         if samples <= width + 1:
             # Lifting the constant direction to the top lets us drop it: it is the intercept's.
             values, vectors = torch.linalg.eigh(features @ features.T + 2 * scale)
-            self.values, self.vectors = values[:-1].clamp_min(0), vectors[:, :-1]
+            self.values, vectors = values[:-1].clamp_min(0), vectors[:, :-1]
+            self.rotation, self.axes = [vectors.T], [features.T, vectors]
         else:
             values, axes = torch.linalg.eigh(features.T @ features)
             self.values = values[values > 1e-6 * values[-1]]
-            self.vectors = features @ (axes[:, width - len(self.values) :] / self.values.sqrt())
+            axes, singular = axes[:, width - len(self.values) :], self.values.sqrt()
+            self.rotation, self.axes = [(axes / singular).T, features.T], [axes * singular]
         self.spare = samples - 1 - len(self.values)  # directions that no feature reaches
         self.alphas = scale * torch.logspace(-2, 4, 25, device=features.device)
 
-    def solve(self, targets: Tensor, alpha: Tensor) -> Tensor:
-        """The dual solution (samples, targets) for one penalty."""
-        return self.vectors @ (self.vectors.T @ targets / (self.values[:, None] + alpha))
+    def weights(self, coefficients: Tensor) -> Tensor:
+        return multi_dot([*self.axes, coefficients])
 
-    def leave_one_out(self, targets: Tensor, alpha: Tensor) -> Tensor:
-        """The error (samples, targets) on each sample of the fit without it."""
-        kept = self.values / (self.values + alpha)
-        errors = targets - self.vectors * kept @ (self.vectors.T @ targets)
-        return errors / (1 - 1 / len(targets) - self.vectors.square() @ kept)[:, None]
+    def predict(self, features: Tensor, coefficients: Tensor) -> Tensor:
+        return multi_dot([features, *self.axes, coefficients])
+
+    def solve(self, targets: Tensor, alpha: Tensor) -> Tensor:
+        """The coefficients for one penalty."""
+        return multi_dot([*self.rotation, targets]) / (self.values[:, None] + alpha)
+
+    def leave_one_out(self, targets: Tensor) -> Tensor:
+        """For each of `alphas`, the summed squared error on each sample of the fit without it."""
+        vectors = reduce(torch.matmul, self.rotation).T
+        kept = self.values / (self.values + self.alphas[:, None])  # (alphas, components)
+        rotated, leverage = vectors.T @ targets, vectors.square() @ kept.T + 1 / len(targets)
+        errors = (targets - vectors @ (share[:, None] * rotated) for share in kept)
+        return (torch.stack([e.square().sum(1) for e in errors], 1) / (1 - leverage) ** 2).sum(0)
 
     def solve_each(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The dual solution with each target's likeliest penalty, and that log evidence (targets,).
+        """The coefficients with each target's likeliest penalty, and that log evidence (targets,).
 
         The evidence is the marginal likelihood under a Gaussian prior on the weights.
         """
-        rotated, alphas = self.vectors.T @ targets, self.alphas[:, None]
+        rotated, alphas = multi_dot([*self.rotation, targets]), self.alphas[:, None]
         variance, power = self.values + alphas, rotated.square()  # (alphas, components)
         misfit = variance.reciprocal() @ power
         if self.spare:
             misfit += (targets.square().sum(0) - power.sum(0)).clamp_min(0) / alphas
         volume = variance.log().sum(1, True) + self.spare * alphas.log()
         best, which = (-((len(targets) - 1) * misfit.clamp_min(1e-30).log() + volume) / 2).max(0)
-        return self.vectors @ (rotated / variance[which].T), best
+        return rotated.div_(variance.T[:, which]), best
 
 
 def principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -70,6 +85,5 @@ def fit_linear(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     centred, mean = features - features.mean(0), targets.mean(0)
     path, targets = RidgePath(centred), targets - mean
     compact = targets @ principal_axes(targets, 128)[0].T  # enough to choose the penalty on
-    errors = torch.stack([path.leave_one_out(compact, a).square().sum() for a in path.alphas])
-    weight = centred.T @ path.solve(targets, path.alphas[errors.argmin()])
+    weight = path.weights(path.solve(targets, path.alphas[path.leave_one_out(compact).argmin()]))
     return weight, mean - features.mean(0) @ weight

@@ -69,6 +69,9 @@ class Pairs:
     stimuli: Array  # (samples,), rows of the dataset's images
     repeats: Tensor  # (samples,), the trials behind each response
 
+    def first(self, count: int) -> "Pairs":
+        return Pairs(self.responses[:count], self.stimuli[:count], self.repeats[:count])
+
     def averaged(self) -> "Pairs":
         """One sample for each stimulus, in the order in which they were first shown."""
         places = {stimulus: i for i, stimulus in enumerate(dict.fromkeys(self.stimuli.tolist()))}

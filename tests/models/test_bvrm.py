@@ -17,6 +17,7 @@ from voxelsight_data.dataset import Dataset
 from voxelsight_models.bvrm import bank
 from voxelsight_models.bvrm.categories import fit_categories
 from voxelsight_models.compute import best_compute
+from voxelsight_models.encoding import ridge
 from voxelsight_models.encoding.appearance import Appearance
 from voxelsight_models.encoding.encoder import load_encoder
 from voxelsight_models.encoding.evaluator import whitening
@@ -103,16 +104,25 @@ def test_ridge_matches_scikit_learn(features):
     centred, targets = torch.tensor(x - x.mean(0)), torch.tensor(y - y.mean(0))
     path, alpha = RidgePath(centred), torch.tensor(7.0)
     np.testing.assert_allclose(
-        (centred.T @ path.solve(targets, alpha)).T, Ridge(7).fit(x, y).coef_, atol=1e-8
+        path.weights(path.solve(targets, alpha)).T, Ridge(7).fit(x, y).coef_, atol=1e-8
     )
-    errors = RidgeCV([7], store_cv_results=True).fit(x, y).cv_results_[..., 0]
-    np.testing.assert_allclose(path.leave_one_out(targets, alpha).square(), errors, atol=1e-8)
+    errors = RidgeCV(path.alphas.tolist(), store_cv_results=True).fit(x, y).cv_results_
+    np.testing.assert_allclose(path.leave_one_out(targets), errors.sum((0, 1)), rtol=1e-8)
+
+
+def test_of_very_many_stimuli_only_enough_are_held_out(direct, subject, monkeypatch):
+    options = {"backbone": "resnet18", "input_size": 32}
+    every = direct.step("fit-encoder", options, dataset=[subject]).summary
+    monkeypatch.setattr(ridge, "ENOUGH_HELD_OUT", 40)
+    some = direct.step("fit-encoder", options, seed=1, dataset=[subject]).summary
+    assert 0 < abs(some["median_r"] - every["median_r"]) < 0.1
 
 
 def test_whitening_removes_shared_noise():
     torch.manual_seed(0)
     residuals = torch.randn(4000, 2) @ torch.randn(2, 60) + torch.randn(4000, 60)
-    white = residuals[2000:] @ whitening(residuals[:2000])
+    spread, whiten = whitening(residuals[:2000])
+    white = whiten(residuals[2000:] / spread)
     assert torch.linalg.eigvalsh(residuals.T.corrcoef()).max() > 15
     assert torch.linalg.eigvalsh(white.T.corrcoef()).max() < 3
 

@@ -5,6 +5,7 @@ takes the voxels as they are. The whitened one maps them to components whose res
 independent and of unit variance, so that the distance is a Gaussian log likelihood.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 SHRINKAGE = 0.3  # of the residuals' correlations, toward none
 MAX_COMPONENTS = 512
+MAX_SAMPLE = 4000  # stimuli that the components are found from
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,11 @@ def mse_evaluator(voxels: Tensor) -> Evaluator:
     return Evaluator(voxels, ones.new_empty(0, 0), ones, ones.new_ones(()))
 
 
-def whitening(residuals: Tensor) -> Tensor:
-    """(voxels, voxels) W such that residuals @ W has unit covariance, low rank plus diagonal."""
+def whitening(residuals: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Each voxel's spread, and a symmetric map after which residuals / spread are uncorrelated.
+
+    The map is low rank plus diagonal, and never a matrix of voxels by voxels.
+    """
     stimuli, voxels = residuals.shape
     spread = residuals.std(0).clamp_min(1e-3)
     _, singular, directions = torch.linalg.svd(
@@ -60,21 +65,20 @@ def whitening(residuals: Tensor) -> Tensor:
         rank += 1
         rest = values[rank:].sum() / (voxels - rank)
     gains = ((1 - SHRINKAGE) * torch.cat([values[:rank], rest[None]]) + SHRINKAGE).rsqrt()
-    white = directions[:rank].T * (gains[:-1] - gains[-1]) @ directions[:rank]
-    white.diagonal().add_(gains[-1])
-    return white / spread[:, None]
+    shared = directions[:rank]
+    return spread, lambda x: gains[-1] * x + x @ shared.T * (gains[:-1] - gains[-1]) @ shared
 
 
 def whitened_evaluator(
     voxels: Tensor, predicted: Tensor, residuals: Tensor, repeats: Tensor, model_error: float
 ) -> Evaluator:
     """From predictions and held-out residuals, both (stimuli, kept), and the stimuli's repeats."""
-    white = whitening(residuals)
-    signal = (predicted - predicted.mean(0)) @ white / len(predicted) ** 0.5
+    (spread, whiten), sample = whitening(residuals), predicted[:: 1 + len(predicted) // MAX_SAMPLE]
+    signal = whiten((sample - sample.mean(0)) / spread) / len(sample) ** 0.5
     _, singular, directions = torch.linalg.svd(signal, full_matrices=False)
     # A fitted encoder errs most along the directions in which it predicts most.
     error = model_error * singular[:MAX_COMPONENTS].square()
-    basis = white @ directions[:MAX_COMPONENTS].T
+    basis = (whiten(directions[:MAX_COMPONENTS]) / spread).T
     return Evaluator(voxels, basis, error / (1 + error), repeats.reciprocal().mean().reciprocal())
 
 

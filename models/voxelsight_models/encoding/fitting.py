@@ -45,7 +45,8 @@ def fit_ridge(subject: Subject, options: EncoderOptions, compute: Compute, monit
     # The folds' predictions are centred; give them the offset that the full fit's have.
     fitted = features @ readout
     covered = torch.arange(subject.voxels)
-    return Fit(network, readout, covered, (fitted, pairs), (held_out + fitted.mean(0), pairs))
+    held = held_out + fitted.mean(0), pairs.first(len(held_out))
+    return Fit(network, readout, covered, (fitted, pairs), held)
 
 
 def fit_etecrm(
@@ -129,7 +130,9 @@ def fit_encoder(
         signal, repeats = scale * fit.fitted[0][:, kept], pairs.repeats.to(compute.device)
         evaluator = whitened_evaluator(voxels, signal, residuals, repeats, options.model_error)
     appearance = Appearance.find(subject.images(subject.train.averaged(), 64).numpy(), options)
-    weight = evaluator.project(fit.readout[:, kept] * scale)
+    weight = torch.cat(
+        [evaluator.project(rows[:, kept] * scale) for rows in fit.readout.split(1024)]
+    )
     encoder = Encoder(options, appearance, fit.network, weight, evaluator.project(bias), evaluator)
 
     accuracy = torch.full((subject.voxels,), torch.nan).index_put_((fit.covered,), held_out_r.cpu())

@@ -16,6 +16,7 @@ from voxelsight_models.regression import RidgePath
 CELLS = 8
 CHANNELS = 256
 FOLDS = 5
+ENOUGH_HELD_OUT = 2000  # stimuli; further folds would not measure the errors much better
 TAP_WEIGHTS = (0.5, 0.7, 1.0, 1.0)
 # Windows on a side of the picture, their radius, and the smoothing within them, in picture sides.
 WINDOWS = ((1, 0.5, 0.14), (3, 0.2, 0.12), (4, 0.1, 0.06))
@@ -87,32 +88,38 @@ class Average:
         return share.masked_fill_(share < 1e-12, 0)  # denormal numbers are slow
 
 
-def _predict(seen: Tensor, responses: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
-    """Centred predictions for the `held` stimuli from a fit to the rest, and its evidence."""
-    features, targets = (part[~held] - part[~held].mean(0) for part in (seen, responses))
-    dual, evidence = RidgePath(features).solve_each(targets)
-    return torch.linalg.multi_dot([seen[held], features.T, dual]), evidence
+def _held_out(stimuli: int, device: torch.device) -> list[Tensor]:
+    """Which stimuli each fold holds out. They are consecutive, so that they follow the runs."""
+    fold = torch.arange(stimuli, device=device) * FOLDS // stimuli
+    return [fold == number for number in fold[:ENOUGH_HELD_OUT].unique()]
 
 
 def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[Tensor, Tensor]:
     """Every window's ridge fit, averaged by its evidence.
 
-    Returns the weights (cells * channels, voxels), and centred predictions (stimuli, voxels), each
-    from a fit that chose its windows and penalties without that stimulus. Folds are consecutive
-    stimuli, so that they follow the runs.
+    Returns the weights (cells * channels, voxels), and centred predictions for all stimuli, or for
+    the first of very many. Each comes from a fit that chose its windows and penalties without that
+    stimulus.
     """
-    maps = (features - features.mean(0)).unflatten(1, (CELLS**2, CHANNELS))
-    responses = responses - responses.mean(0)
-    fold = torch.arange(len(features), device=features.device) * FOLDS // len(features)
-    folds = [(fold == n, Average(int((fold == n).sum()), responses)) for n in fold.unique()]
+    maps, responses = features.unflatten(1, (CELLS**2, CHANNELS)), responses - responses.mean(0)
+    folds = [
+        (held, Average(int(held.sum()), responses))
+        for held in _held_out(len(features), features.device)
+    ]
     weights, every = Average(features.shape[1], responses), list(windows(features.device))
     for done, modes in enumerate(every):
         monitor.progress(done / len(every), "fitting the encoder")
         seen = (modes.T @ maps).flatten(1)
+        seen -= seen.mean(0)
         for held, average in folds:
-            predicted, evidence = _predict(seen, responses, held)
-            average.mean.addcmul_(predicted, average.make_room(evidence))
-        dual, evidence = RidgePath(seen).solve_each(responses)
-        by_mode = (seen.T @ (dual * weights.make_room(evidence))).view(modes.shape[1], -1)
-        weights.mean.view(CELLS**2, -1).addmm_(modes, by_mode)
+            rest, targets = (part.sub_(part.mean(0)) for part in (seen[~held], responses[~held]))
+            path = RidgePath(rest)
+            coefficients, evidence = path.solve_each(targets)
+            average.mean.addcmul_(
+                path.predict(seen[held], coefficients), average.make_room(evidence)
+            )
+        path = RidgePath(seen)
+        coefficients, evidence = path.solve_each(responses)
+        by_mode = path.weights(coefficients.mul_(weights.make_room(evidence)))
+        weights.mean.view(CELLS**2, -1).addmm_(modes, by_mode.view(modes.shape[1], -1))
     return weights.mean, torch.cat([average.mean for _, average in folds])
