@@ -34,7 +34,7 @@ NOT_REGIONS = r"mapping_|fsaverage_space|\.(json|md|txt|tsv|ctab)$"
 
 
 def _read(
-    source: Source, beside: list[Source], scratch: Scratch
+    source: Source, beside: list[Source], scratch: Scratch, recording: Recording
 ) -> tuple[Array, Grid | None, dict[int, str]]:
     """A map's values, flat, with its grid and its labels' names if it has them."""
     affine, labels = None, {}
@@ -45,6 +45,12 @@ def _read(
                 raise InputError(
                     f"{source.name} holds {maps.values.shape[-1]} maps.\nA mask or an atlas is one."
                 )
+            if recording.layout and maps.layout and recording.layout != maps.layout:
+                raise InputError(
+                    f"{source.name} and {recording.name} hold different brain points.\n"
+                    "Put it on the responses' own, as `wb_command "
+                    "-cifti-create-dense-from-template` does."
+                )
             values, affine, labels = maps.values.whole()[..., 0], maps.affine, maps.labels
         elif source.kind in CONTAINERS:
             file = open_container(source, scratch)
@@ -52,11 +58,11 @@ def _read(
         else:
             block = spreadsheet.read(source).blocks[0]
             values = block.read(0, block.trials)
-    return (
-        np.nan_to_num(values.astype(np.float64)).ravel(),
-        Grid(values.shape, affine) if values.ndim == 3 else None,
-        labels,
-    )
+    flat = np.nan_to_num(values.astype(np.float64)).ravel()
+    # nibabel saves whole numbers with a slope if they came as floats, and 2 reads as 2.00000004.
+    if (codes := flat.round()).any() and np.allclose(flat, codes, rtol=0, atol=0.01):
+        flat = codes
+    return flat, Grid(values.shape, affine) if values.ndim == 3 else None, labels
 
 
 def _check_grid(source: Source, grid: Grid, recording: Recording) -> None:
@@ -100,7 +106,7 @@ def add_regions(recording: Recording, name: str, upload: Source, scratch: Scratc
     files, rois = scratch.unpack([upload], NOT_REGIONS), dict(recording.rois)
     sources = [file for file in files if not imaging.is_second_half(file)]
     for source in sources:
-        values, grid, labels = _read(source, files, scratch)
+        values, grid, labels = _read(source, files, scratch, recording)
         values = _per_voxel(source, values, grid, recording)
         own = name if len(sources) == 1 else re.sub(r"^[lr]h[._]", "", source.stem)
         codes = [code for code in np.unique(values).tolist() if code > 0]
@@ -129,7 +135,7 @@ def locate(recording: Recording, upload: Source, scratch: Scratch) -> tuple[Reco
     sources = [file for file in files if not imaging.is_second_half(file)]
     inside = np.zeros(len(recording.ids), bool)
     for source in sources:  # one for each hemisphere, at most
-        values, grid, _ = _read(source, files, scratch)
+        values, grid, _ = _read(source, files, scratch, recording)
         if grid and not recording.grid and (values > 0).sum() == len(recording.ids):
             recording = replace(
                 recording, grid=grid, space=str(grid), ids=np.flatnonzero(values > 0)

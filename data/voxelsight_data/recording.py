@@ -50,6 +50,7 @@ class Recording:
         None  # the other way round, if the file does not say which is right
     )
     sides: dict[str, slice] = field(default_factory=dict)  # the ids of each hemisphere
+    layout: str = ""  # which brain points a CIFTI file holds
     raw: bool = False  # it could be a time series
 
     @property

@@ -25,7 +25,7 @@ SIGNATURES = {
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "hdf5": rb"(.{512})?\x89HDF\r\n",
     "mat": rb".{124}(\x00\x01IM|\x01\x00MI)",
-    "nifti": rb".{344}n[+i]1\x00|.{4}n[+i]2\x00|\x5c\x01\x00\x00.{344}\Z",
+    "nifti": rb".{344}n[+i]1\x00|.{4}n[+i]2\x00|(\x5c\x01\0\0|\0\0\x01\x5c).{344}\Z",
     "gifti": rb"\s*<\?xml.*<(!DOCTYPE )?GIFTI",
     "tar": rb".{257}ustar|BZh.1AY&SY|\xfd7zXZ",
     "pickle": rb"\x80[\x02-\x05]",

@@ -136,10 +136,8 @@ def import_model(work: Work[Options]) -> Summary:
         with reading(source.name), members.pop(MANIFEST).open() as file:
             manifest = ExportedModel.model_validate(json.load(file))
         for name, member in members.items():
-            if not name.endswith((".safetensors", ".json")):
-                raise InputError(
-                    f"{source.name} holds {name}. A model is safetensors and JSON files only."
-                )
+            if not name.endswith((".safetensors", ".json", ".npy", ".png")):
+                raise InputError(f"{source.name} holds {name}. No model has such a file.")
             (work.out / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(scratch.extract(member).path, work.out / name)
     return manifest.model_dump()

@@ -322,6 +322,25 @@ def nifti_pair_in_a_tar(lab):
 
 
 @writer
+def big_endian_analyze(lab):
+    header = nibabel.AnalyzeHeader(endianness=">")
+    nibabel.save(nibabel.AnalyzeImage(VOLUMES, None, header), lab.folder / "betas.hdr")
+    files = [lab.folder / "betas.hdr", lab.folder / "betas.img"]
+    return beside(lab, files, mask=lab.npy("mask.npy", INSIDE))
+
+
+@writer
+def afni_bucket(lab):
+    return beside(lab, nifti(lab, "stats.nii", VOLUMES[:, :, :, None]), mask=mask(lab))
+
+
+@writer
+def freesurfer_surfaces(lab):
+    halves = zip("lr", np.hsplit(RESPONSES, [10]), strict=True)
+    return beside(lab, [nifti(lab, f"{s}h.betas.nii", v.T[:, None, None]) for s, v in halves])
+
+
+@writer
 def gifti(lab):
     files = [lab.folder / f"sub-01_hemi-{side}_betas.func.gii" for side in "LR"]
     for file, half in zip(files, np.hsplit(RESPONSES, 2), strict=True):

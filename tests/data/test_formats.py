@@ -1,3 +1,4 @@
+import nibabel
 import numpy as np
 import pytest
 
@@ -25,10 +26,11 @@ def test_content_decides_and_not_the_ending(lab):
     assert_is_the_dataset(lab.load(**arguments))
 
 
-def test_an_atlas_gives_regions_by_code(lab):
-    atlas = np.zeros(formats.INSIDE.shape, np.int16)
+@pytest.mark.parametrize("held_as", [np.int16, np.float64])  # floats are saved with a slope
+def test_an_atlas_gives_regions_by_code(lab, held_as):
+    atlas, file = np.zeros(formats.INSIDE.shape, held_as), lab.folder / "atlas.nii"
     atlas[formats.INSIDE] = np.arange(24) // 8 + 1
-    file = formats.nifti(lab, "atlas.nii", atlas)
+    nibabel.save(nibabel.Nifti1Image(atlas, formats.AFFINE, dtype=np.int16), file)
     lab.load(**formats.nifti_series(lab), rois={"hV4:1+3": file, "parcel": file})
     assert lab.summary["rois"] == {
         "hV4": 16,

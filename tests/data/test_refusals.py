@@ -5,6 +5,7 @@ import tarfile
 import zlib
 
 import h5py
+import nibabel
 import numpy as np
 import pytest
 
@@ -162,3 +163,19 @@ def test_sizes_past_the_limits(lab, monkeypatch):
 
     monkeypatch.setattr(limits, "MEMBERS", 5)
     refused(lab, "6 files, and the limit is 5", **formats.npy(lab))
+
+
+def test_a_cifti_mask_of_other_brain_points(lab):
+    points = nibabel.cifti2.BrainModelAxis.from_mask(np.ones(24), "cortex_right")
+    mask = nibabel.Cifti2Image(np.ones((1, 24)), (nibabel.cifti2.ScalarAxis(["mask"]), points))
+    nibabel.save(mask, lab.folder / "mask.dscalar.nii")
+    with pytest.raises(InputError, match="hold different brain points"):
+        lab.load(**formats.cifti(lab), mask=lab.folder / "mask.dscalar.nii")
+
+
+def test_a_gifti_file_of_some_vertices(lab):
+    nodes = nibabel.gifti.GiftiDataArray(np.arange(24, dtype=np.int32), "node index")
+    rows = [nibabel.gifti.GiftiDataArray(row) for row in RESPONSES[1:]]
+    nibabel.save(nibabel.GiftiImage(darrays=[nodes, *rows]), lab.folder / "sparse.gii")
+    with pytest.raises(InputError, match="lists only some vertices"):
+        lab.load(**formats.beside(lab, lab.folder / "sparse.gii"))

@@ -81,6 +81,10 @@ def _load(source: Source, beside: list[Source], scratch: Scratch) -> Any:
 def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
     image = _load(source, beside, scratch)
     if isinstance(image, nibabel.GiftiImage):
+        if image.get_arrays_from_intent("node index"):
+            raise InputError(
+                f"{source.name} lists only some vertices.\nSave it with a value for every vertex."
+            )
         values = np.column_stack([array.data for array in image.darrays])
         return Maps(Lazy(values), labels=image.labeltable.get_labels_as_dict())
     if isinstance(image, nibabel.Cifti2Image):
@@ -90,19 +94,24 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
             if hasattr(maps, "label")
             else {}
         )
-        layout = (
-            pixel_hash(np.column_stack([points.vertex, points.voxel]))[:6]
-            if hasattr(points, "vertex")
-            else ""
-        )
+        structures = np.frombuffer(" ".join(points.name).encode(), np.uint8)
+        places = [points.vertex, points.voxel.ravel()] if hasattr(points, "vertex") else []
+        layout = pixel_hash(np.concatenate([structures, *places]))[:6]
         return Maps(Lazy(image.dataobj, reverse=True), labels=labels, layout=layout)
-    if len(image.shape) not in (3, 4) or image.get_data_dtype().kind not in "biuf":
+    volume, series = image.shape[:3], image.shape[3:]  # AFNI writes (x, y, z, 1, maps)
+    if (
+        len(volume) < 3
+        or sum(n > 1 for n in series) > 1
+        or image.get_data_dtype().kind not in "biuf"
+    ):
         raise InputError(
             f"{source.name} has the shape {image.shape} and the type {image.get_data_dtype()}.\n"
             "Give 3-D or 4-D images of real numbers."
         )
-    data = image.dataobj if len(image.shape) == 4 else image.dataobj.reshape((*image.shape, 1))
-    return Maps(Lazy(data), image.affine)
+    is_surface = volume[1:] == (1, 1)  # as FreeSurfer writes them, with a meaningless affine
+    shape = (*volume[: 1 if is_surface else 3], math.prod(series))
+    data = image.dataobj if shape == image.shape else image.dataobj.reshape(shape)
+    return Maps(Lazy(data), None if is_surface else image.affine)
 
 
 def read(source: Source, beside: list[Source], scratch: Scratch) -> Recording:
@@ -114,5 +123,6 @@ def read(source: Source, beside: list[Source], scratch: Scratch) -> Recording:
     return replace(
         recording,
         raw=True,
+        layout=maps.layout,
         space=f"{recording.space} at {maps.layout}" if maps.layout else recording.space,
     )
