@@ -8,6 +8,7 @@ from pathlib import Path
 
 from voxelsight.catalogue import resolve
 from voxelsight.home import weights_file
+from voxelsight_worker.process import ALLOCATOR
 
 BENCHMARKS = {
     "recording": "quality:recording",
@@ -19,6 +20,8 @@ BENCHMARKS = {
     "ridge": "numerics:ridge",
     "ssim": "numerics:ssim",
     "ranking": "numerics:ranking",
+    "scaling": "scaling:scaling",
+    "memory": "scaling:memory",
     "imports": "imports:imports",
     "latency": "service:latency",
     "overhead": "service:overhead",
@@ -31,6 +34,8 @@ BENCHMARKS = {
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
         sys.exit(f"There is no benchmark {unknown.pop()}. Choose from {', '.join(BENCHMARKS)}.")
+    if ALLOCATOR.keys() - os.environ.keys():  # as in a worker, and for the baselines too
+        os.execve(sys.executable, sys.orig_argv, ALLOCATOR | os.environ)
     with tempfile.TemporaryDirectory() as temporary:
         # Seeded weights must never land among the real ones.
         (own := Path(temporary, "weights")).mkdir()

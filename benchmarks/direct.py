@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.memory import peak_memory, reset_peak_memory
 from voxelsight.catalogue import STEPS, resolve
 from voxelsight.methods import Experiment, Plan, plan_experiment
 from voxelsight.presets import settle
@@ -22,6 +23,7 @@ class Direct:
         self.folder = folder
         self.made: dict[str, Input] = {}
         self.seconds: dict[str, float] = {}
+        self.memory: dict[str, int] = {}
 
     def file(self, path: Path) -> str:
         with path.open("rb") as file:
@@ -54,15 +56,16 @@ class Direct:
         if not record.exists():
             shutil.rmtree(out, ignore_errors=True)
             out.mkdir(parents=True)
-            start = time.perf_counter()
-            record.write_text(
-                json.dumps(
-                    resolve(step.function)(
-                        Work(plan.options, inputs, out, plan.selection, plan.seed)
-                    )
-                )
+            reset_peak_memory()
+            start, work = (
+                time.perf_counter(),
+                Work(plan.options, inputs, out, plan.selection, plan.seed),
             )
-            self.seconds[out.name] = time.perf_counter() - start
+            record.write_text(json.dumps(resolve(step.function)(work)))
+            self.seconds[out.name], self.memory[out.name] = (
+                time.perf_counter() - start,
+                peak_memory(),
+            )
         parts = {slot: sources for slot, sources in inputs.items() if step.inputs[slot].kept}
         self.made[out.name] = Input(
             out.name,
