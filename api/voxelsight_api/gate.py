@@ -59,6 +59,10 @@ class Gate:
             return await self.app(scope, receive, send)
         request_id, status, start = secrets.token_hex(8), 500, time.monotonic()
         logs.request_id.set(request_id)
+        is_tus, state = scope["path"].startswith("/v1/uploads"), scope.setdefault("state", {})
+        if is_tus and scope["method"] == "POST":  # for clients that cannot send the other methods
+            wanted = Headers(scope=scope).get("x-http-method-override")
+            scope["method"] = wanted if wanted in ("PATCH", "DELETE") else "POST"
 
         async def stamp(message: Message) -> None:
             nonlocal status
@@ -72,8 +76,8 @@ class Gate:
                         "Cache-Control": "no-store",
                     }
                 )
-                if scope["path"].startswith("/v1/uploads"):
-                    headers["Tus-Resumable"] = "1.0.0"
+                if is_tus:
+                    headers.update({"Tus-Resumable": "1.0.0"} | state.get("headers", {}))
             await send(message)
 
         self.traffic.open += 1

@@ -2,18 +2,27 @@
 
 import asyncio
 import mimetypes
+import os
 import re
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 from urllib.parse import quote
 
 from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
 
 from voxelsight_store.errors import Refusal
-from voxelsight_store.objects import PIECE, Objects
+from voxelsight_store.objects import Objects
 
 STALL_SECONDS = 60
+BATCH_BYTES = 2**22
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
@@ -21,36 +30,57 @@ class Hash(Protocol):
     def update(self, data: bytes, /) -> None: ...
 
 
-async def append(request: Request, target: Path, limit: int, hashes: list[Hash]) -> None:
-    """Add the request's body to `target`, which may grow to `limit` bytes."""
-    with target.open("ab") as file:
+def _write(file: BinaryIO, pieces: list[bytes]) -> None:
+    file.writelines(pieces)
+    # This sets the disk to work now, so that little is left for the flush at the end, and it frees
+    # the pages that are on disk already, which the next batch then reuses.
+    if sys.platform == "linux":
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-        def write(pieces: list[bytes]) -> None:
-            for piece in pieces:
-                file.write(piece)
-                for running in hashes:
-                    running.update(piece)
 
-        size, pieces = file.tell(), list[bytes]()
-        writing = asyncio.create_task(
-            asyncio.sleep(0)
-        )  # the last batch is written as the next comes
+def _hash(running: Hash, pieces: list[bytes]) -> None:
+    for piece in pieces:
+        running.update(piece)
+
+
+async def _batches(request: Request, room: int) -> AsyncIterator[list[bytes]]:
+    """The body, a few MiB at a time. What came before a cut is given too."""
+    stream, pieces, held = request.stream(), list[bytes](), 0
+    try:
+        while True:
+            async with asyncio.timeout(STALL_SECONDS):
+                piece = await anext(stream)
+            if (room := room - len(piece)) < 0:
+                raise Refusal(413, "The upload goes past the size that was announced.")
+            pieces.append(piece)
+            if not piece or (held := held + len(piece)) > BATCH_BYTES:
+                yield pieces
+                pieces, held = [], 0
+            if not piece:
+                return
+    except (TimeoutError, ClientDisconnect):
+        yield pieces
+        raise
+
+
+async def append(request: Request, target: Path, limit: int, hashes: Sequence[Hash]) -> None:
+    """Add the request's body to `target`, which may grow to `limit` bytes.
+
+    Writing and each hash have a thread of their own, and run a few batches behind the network.
+    """
+    loop, behind = asyncio.get_running_loop(), deque[Awaitable[object]]()
+    with target.open("ab") as file, ExitStack() as stack:
+        work = [partial(_write, file), *(partial(_hash, running) for running in hashes)]
+        lanes = [(stack.enter_context(ThreadPoolExecutor(1)), part) for part in work]
         try:
-            stream = request.stream()
-            while piece := await asyncio.wait_for(anext(stream), STALL_SECONDS):
-                if (size := size + len(piece)) > limit:
-                    raise Refusal(
-                        413, f"The upload goes past the {limit:,} bytes that were announced."
-                    )
-                pieces.append(piece)
-                if sum(map(len, pieces)) > 4 * PIECE:
-                    await writing
-                    writing, pieces = asyncio.create_task(asyncio.to_thread(write, pieces)), []
+            async for pieces in _batches(request, limit - file.tell()):
+                behind.extend(loop.run_in_executor(*lane, pieces) for lane in lanes)
+                while len(behind) > 4 * len(lanes):
+                    await behind.popleft()
         except TimeoutError as error:
             raise Refusal(408, f"No bytes came for {STALL_SECONDS} seconds.") from error
         finally:
-            await writing
-            await asyncio.to_thread(write, pieces)
+            await asyncio.gather(*behind)
 
 
 def attachment(name: str) -> dict[str, str]:

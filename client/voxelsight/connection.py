@@ -78,13 +78,17 @@ class Connection:
             raise Busy(detail)
         raise InputError(detail) if response.is_client_error else VoxelsightError(detail)
 
-    def patiently(self, attempt: Callable[[], ResultT]) -> ResultT:
+    def patiently(
+        self, attempt: Callable[[], ResultT], position: Callable[[], int] = int
+    ) -> ResultT:
+        """Try until the server has been away too long. A cut after some progress starts afresh."""
         began, pause = None, 0.1
         while True:
+            before = position()
             try:
                 return attempt()
             except (httpx.TransportError, Busy) as error:
-                began = began or time.monotonic()
+                began = began if began and position() <= before else time.monotonic()
                 if time.monotonic() - began > (PATIENCE if self.answered else FIRST_PATIENCE):
                     raise VoxelsightError(
                         f"Cannot reach {self.url or 'the local service'} "

@@ -123,5 +123,5 @@ def upload(connection: Connection, path: Path, progress: Callable[[int], None]) 
             if offset < size:
                 connection.send("PATCH", location, headers=TUS | headers, content=rest())
 
-        connection.patiently(send_rest)
+        connection.patiently(send_rest, file.tell)
     return location.rpartition("/")[2]

@@ -28,7 +28,9 @@ def admit(store: Store, size: int) -> None:
         )
 
 
-def start_upload(store: Store, project: str, name: str, size: int, sha256: str | None) -> Upload:
+def start_upload(
+    store: Store, project: str, name: str, size: int, sha256: str | None, tus_metadata: str = ""
+) -> Upload:
     """The upload's id is also that of the file that it will become."""
     admit(store, size)
     same = (
@@ -40,17 +42,25 @@ def start_upload(store: Store, project: str, name: str, size: int, sha256: str |
     with store.sessions() as session:
         for begun in session.scalars(select(Upload).where(*same)) if sha256 else []:
             if store.staging(project, begun.id).exists():
+                touch_upload(store, begun.id)
                 return begun  # so a client that was killed resumes without having kept anything
-    upload = Upload(id=new_id("file"), project=project, name=name, size=size, sha256=sha256)
+    upload = Upload(
+        id=new_id("file"),
+        project=project,
+        name=name,
+        size=size,
+        sha256=sha256,
+        tus_metadata=tus_metadata,
+    )
     store.staging(project, upload.id).touch()
     with store.sessions.begin() as session:
         session.add(upload)
     return upload
 
 
-def touch_upload(store: Store, upload: Upload) -> None:
+def touch_upload(store: Store, upload_id: str) -> None:
     with store.sessions.begin() as session:
-        session.execute(update(Upload).where(Upload.id == upload.id).values(touched=now()))
+        session.execute(update(Upload).where(Upload.id == upload_id).values(touched=now()))
 
 
 def drop_upload(store: Store, upload: Upload) -> None:
@@ -67,7 +77,12 @@ def finish_upload(store: Store, upload: Upload, sha256: str) -> File:
             f"{upload.name} arrived with SHA-256 {sha256}, not {upload.sha256}. Upload it again.",
         )
     file = File(
-        id=upload.id, project=upload.project, name=upload.name, size=upload.size, sha256=sha256
+        id=upload.id,
+        project=upload.project,
+        name=upload.name,
+        size=upload.size,
+        sha256=sha256,
+        tus_metadata=upload.tus_metadata,
     )
     store.objects.take(file_path(file), store.staging(upload.project, upload.id))
     with store.sessions.begin() as session:

@@ -18,7 +18,7 @@ def check(store: Store) -> dict[str, str]:
 
     def broker() -> None:
         with store.celery.connection_for_write() as connection:
-            connection.ensure_connection(max_retries=0)
+            connection.ensure_connection(max_retries=0).default_channel.queue_declare("short")
 
     probes: dict[str, Callable[[], object]] = {
         "database": database,

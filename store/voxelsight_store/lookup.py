@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session, aliased
 
 from voxelsight_store.errors import Refusal
-from voxelsight_store.tables import Edge, Job, Owned
+from voxelsight_store.tables import Edge, Job, Naming, Owned
 
 RowT = TypeVar("RowT", bound=Owned)
 
@@ -15,12 +15,13 @@ RowT = TypeVar("RowT", bound=Owned)
 def find(
     session: Session, table: type[RowT], project: str, ref: str, *where: Any, what: str = ""
 ) -> RowT:
-    """The row with this id, or else the newest with this name."""
-    rows = (
-        select(table).where(table.project == project, *where).order_by(table.number.desc()).limit(1)
-    )
-    row = session.scalar(rows.where(table.id == ref)) or session.scalar(
-        rows.where(table.name == ref)
+    """The row with this id, or else the last to be given this name."""
+    rows = select(table).where(table.project == project, *where).limit(1)
+    named = (Naming.job == table.id) & (Naming.project == project) & (Naming.name == ref)
+    row = (
+        session.scalar(rows.where(table.id == ref))
+        or session.scalar(rows.join(Naming, named).order_by(Naming.time.desc()))
+        or session.scalar(rows.where(table.name == ref).order_by(table.number.desc()))
     )
     if row is None:
         raise Refusal(404, f"There is no {what or table.__name__.lower()} {ref}.")

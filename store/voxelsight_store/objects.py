@@ -12,6 +12,7 @@ from voxelsight_store.settings import Settings
 from voxelsight_store.tables import File, Job
 
 PIECE = 2**20
+S3_PARTS = 10_000  # the most that one object may be sent in
 
 
 def file_path(file: File) -> str:
@@ -34,7 +35,8 @@ class Objects:
         self.folder = self.store.prefix if isinstance(self.store, LocalStore) else None
 
     def put(self, path: str, source: Path) -> None:
-        self.store.put(path, source, max_concurrency=4)
+        part = max(5 * PIECE, source.stat().st_size // S3_PARTS + 1)
+        self.store.put(path, source, chunk_size=part, max_concurrency=4)
         self._flush(path)
 
     def take(self, path: str, source: Path) -> None:
@@ -51,7 +53,7 @@ class Objects:
         """A row must never outlive a power cut that the bytes it names did not."""
         if self.folder:
             for target in (self.folder / path, (self.folder / path).parent):
-                if target.exists():  # obstore spells some characters differently on disk
+                if target.exists():  # a cancelled job's may be gone already
                     descriptor = os.open(target, os.O_RDONLY)
                     os.fsync(descriptor)
                     os.close(descriptor)

@@ -1,5 +1,7 @@
 """Celery, which delivers job ids. SQL is the truth: a lost or doubled message does no harm."""
 
+import ssl
+
 from celery import Celery
 
 from voxelsight_store.settings import Settings
@@ -8,8 +10,10 @@ TASK = "voxelsight.run"
 
 
 def make_celery(settings: Settings) -> Celery:
-    app = Celery("voxelsight", broker=settings.broker_url or "//localhost", set_as_current=False)
+    app, url = Celery("voxelsight", set_as_current=False), settings.broker_url or "//localhost"
     app.conf.update(
+        broker_read_url=url,  # `broker_url` would give way to another program's CELERY_BROKER_URL
+        broker_write_url=url,
         task_ignore_result=True,
         task_acks_late=True,  # with a prefetch of one, a busy worker holds no other job back
         worker_prefetch_multiplier=1,
@@ -24,8 +28,11 @@ def make_celery(settings: Settings) -> Celery:
         app.conf.broker_transport_options = {
             "visibility_timeout": settings.visibility_seconds,
             "socket_connect_timeout": 2,
+            "socket_timeout": 5,  # or a frozen Redis would hold the sweeper forever
             "max_retries": 0,
         }
+        if url.startswith("rediss://"):  # kombu checks no certificate unless it is told to
+            app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
     else:
         app.conf.broker_transport = "voxelsight_store.sqlite_transport:Transport"
     return app

@@ -18,7 +18,7 @@ from voxelsight_store.errors import Refusal
 from voxelsight_store.lookup import find
 from voxelsight_store.objects import Objects, outputs_path
 from voxelsight_store.store import Store, new_id
-from voxelsight_store.tables import LIVE, Edge, File, Job
+from voxelsight_store.tables import LIVE, Edge, File, Job, Naming, now
 
 
 def digest(value: Any) -> str:
@@ -181,6 +181,8 @@ def submit(store: Store, project: str, plan: Plan) -> Job:
         job = submission.add(plan)
         job.requested, job.name = True, plan.name or job.name
         submission.write()
+        if plan.name:
+            session.merge(Naming(project=project, name=plan.name, job=job.id, time=now()))
         ready = states.to_publish(session, Job.id.in_([new.id for new in submission.new]))
     store.publish(ready)
     return job

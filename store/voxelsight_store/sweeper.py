@@ -55,7 +55,7 @@ def sweep_storage(store: Store, project: str) -> None:
         objects.folders(f"{project}/{kind}") for kind in ("outputs", "checkpoints")
     )
     with store.locked(project) as session:
-        for file in unused_files(session, File.project == project, File.touched < stale):
+        for file in unused_files(session, File.project == project, File.created < stale):
             session.delete(file)
         session.execute(delete(Worker).where(Worker.seen < stale))
     with store.sessions() as session:

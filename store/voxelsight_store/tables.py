@@ -58,7 +58,7 @@ class File(Owned):
     __table_args__ = (Index("files_by_content", "project", "sha256"),)
     size: Mapped[int] = mapped_column(BigInteger)
     sha256: Mapped[str]
-    touched: Mapped[float] = mapped_column(default=now())
+    tus_metadata: Mapped[str]
 
 
 class Upload(Owned):
@@ -67,6 +67,7 @@ class Upload(Owned):
     __tablename__ = "uploads"
     size: Mapped[int] = mapped_column(BigInteger)
     sha256: Mapped[str | None]  # what the client says that the whole will hash to
+    tus_metadata: Mapped[str]  # the header as it came
     touched: Mapped[float] = mapped_column(default=now())
 
 
@@ -111,6 +112,19 @@ class Job(Owned):
     files: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # path: size
     started: Mapped[float | None]
     finished: Mapped[float | None]
+
+
+class Naming(Base):
+    """A name that a request gave. One job may get several, since equal requests share it."""
+
+    __tablename__ = "namings"
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    job: Mapped[str] = mapped_column(
+        ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    time: Mapped[float]
 
 
 class Edge(Base):

@@ -147,6 +147,26 @@ def test_sizes_offsets_and_checksums_are_checked(api):
     assert api.http.get(url.replace("uploads", "files")).status_code == 404
 
 
+def test_the_rest_of_what_tus_demands(api):
+    metadata = "filename YQ==,thumbnail /w=="
+    made = api.http.post(
+        "/v1/uploads", headers=TUS | {"Upload-Length": "2", "Upload-Metadata": metadata}
+    )
+    url = made.headers["Location"]
+    patch = TUS | {
+        "Content-Type": "application/offset+octet-stream",
+        "X-HTTP-Method-Override": "PATCH",
+    }
+    late = api.http.post(url, content=b"b", headers=patch | {"Upload-Offset": "1"})
+    assert (late.status_code, "Upload-Expires" in late.headers) == (409, True)
+    api.http.post(url, content=b"ab", headers=patch | {"Upload-Offset": "0"}).raise_for_status()
+    assert api.http.head(url, headers=TUS).headers["Upload-Metadata"] == metadata
+    file = api.http.get(url.replace("uploads", "files")).json()
+    assert (file["name"], file["sha256"]) == ("a", hashlib.sha256(b"ab").hexdigest())
+    assert api.http.delete(url, headers=TUS).status_code == 204
+    assert api.http.head(url, headers=TUS).status_code == 404
+
+
 def test_a_full_disk_takes_no_bytes(tmp_path):
     with Service(tmp_path / "home", 0, min_free_bytes=2**60) as full:
         assert full.http.post("/v1/files?name=a", content=b"a").status_code == 507

@@ -1,5 +1,6 @@
 """The job state machine, on both databases, with no worker."""
 
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +13,7 @@ from voxelsight.schemas.resources import Failure, JobRequest
 from voxelsight_store import deletion, files, hosts, sweeper
 from voxelsight_store.attempts import Attempt, Lost
 from voxelsight_store.errors import Refusal
+from voxelsight_store.queue import make_celery
 from voxelsight_store.requests import plan_request
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
@@ -105,6 +107,20 @@ def test_cancelling_spares_what_was_asked_for_or_is_still_needed(store):
     assert shown(store, generator).state == "queued"
     Jobs(store, "default").cancel(second)
     assert [shown(store, job).state for job in (generator, dataset)] == ["cancelled", "queued"]
+
+
+def test_a_name_follows_the_last_request_that_gave_it_and_is_never_lost(store):
+    first = ask(store, name="final")
+    ask(store, seed=1, name="final")
+    for name in ("final", "also"):
+        assert ask(store, name=name) == first
+    assert [shown(store, name).id for name in ("final", "also")] == [first, first]
+
+
+def test_the_broker_is_ours_and_its_certificate_is_checked(monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", "redis://localhost:1")
+    connection = make_celery(Settings(broker_url="rediss://localhost:2")).connection_for_write()
+    assert (connection.port, connection.ssl["ssl_cert_reqs"]) == (2, ssl.CERT_REQUIRED)
 
 
 def test_wrong_inputs_and_too_many_jobs_are_refused(store):

@@ -135,3 +135,9 @@ def test_a_stopped_home_works_wherever_it_is_copied(tmp_path):
     shutil.rmtree(tmp_path / "elsewhere/workers")
     with Service(tmp_path / "elsewhere") as moved:
         assert moved.client.wait(model).summary["voxels"] == 140
+
+
+def test_a_worker_whose_broker_is_damaged_exits_with_an_error(tmp_path):
+    local = Service(tmp_path / "home")
+    (local.home / "broker.sqlite").write_bytes(b"not a database" * 100)
+    assert local.command("worker").returncode == 1

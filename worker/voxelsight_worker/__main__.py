@@ -104,16 +104,18 @@ def main() -> None:
     signals.worker_init.connect(start_threads, weak=False)
     signals.worker_shutting_down.connect(lambda **_: supervisor.leaving.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
+    worker = store.celery.Worker(
+        hostname=name, pool="solo", concurrency=1, queues=queues, quiet=True,
+        without_gossip=True, without_mingle=True, without_heartbeat=True,
+    )  # fmt: skip
     try:
-        store.celery.Worker(
-            hostname=name, pool="solo", concurrency=1, queues=queues, quiet=True,
-            without_gossip=True, without_mingle=True, without_heartbeat=True,
-        ).start()  # fmt: skip
+        worker.start()
     finally:
         supervisor.leaving.set()
         supervisor.runner.kill()
         workers.withdraw(store, name)
         lock.release()
+    sys.exit(worker.exitcode)  # Celery logs a fatal error, and returns
 
 
 if __name__ == "__main__":

@@ -14,14 +14,14 @@ from pydantic import TypeAdapter
 from voxelsight.schemas.options import Name
 from voxelsight_api import transfer
 from voxelsight_api.access import Caller, Ref, Stored
-from voxelsight_store import files
+from voxelsight_store import deletion, files
 from voxelsight_store.errors import Refusal
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Upload
 
 ALGORITHMS = ("sha1", "sha256")
 router = APIRouter(prefix="/v1/uploads", tags=["uploads"])
-receiving: set[str] = set()
+receiving: set[tuple[str, str]] = set()  # by project and id
 
 
 async def _version(
@@ -35,8 +35,10 @@ TUS = [Depends(_version)]
 Count = Annotated[int, Header(ge=0, lt=2**62)]
 
 
-def _expiry(store: Store) -> dict[str, str]:
-    return {"Upload-Expires": formatdate(time.time() + store.settings.expire_seconds, usegmt=True)}
+async def _expires(request: Request, store: Stored) -> None:
+    """tus wants this header on refusals too, so the gate adds it to whatever is answered."""
+    when = formatdate(time.time() + store.settings.expire_seconds, usegmt=True)
+    request.state.headers = {"Upload-Expires": when}
 
 
 def _finish(store: Store, upload: Upload) -> None:
@@ -56,46 +58,46 @@ def describe_uploads(store: Stored, _: Caller, response: Response) -> None:
     )
 
 
-@router.post("", status_code=201, dependencies=TUS, response_class=Response)
+@router.post("", status_code=201, dependencies=[*TUS, Depends(_expires)], response_class=Response)
 def create_upload(
     store: Stored,
     caller: Caller,
     upload_length: Count,
-    upload_metadata: Annotated[str, Header()] = "",
+    upload_metadata: Annotated[str, Header(pattern=r"^[ -~]*$")] = "",
 ) -> Response:
     """The metadata may give `filename`, and `sha256` in hex. The upload's id will be the file's."""
     try:
         pairs = [pair.strip().partition(" ") for pair in upload_metadata.split(",")]
-        metadata = {key: base64.b64decode(value, validate=True).decode() for key, _, value in pairs}
+        metadata = {key: base64.b64decode(value, validate=True) for key, _, value in pairs}
         name, sha256 = TypeAdapter(tuple[Name, Name | None]).validate_python(
-            (metadata.get("filename", "upload"), metadata.get("sha256"))
+            (metadata.get("filename", b"upload"), metadata.get("sha256"))
         )
     except ValueError as error:
         raise Refusal(
             400, "Upload-Metadata must hold keys with printable, base64-coded values."
         ) from error
     upload = files.start_upload(
-        store, caller.project, name, upload_length, sha256 and sha256.lower()
+        store, caller.project, name, upload_length, sha256 and sha256.lower(), upload_metadata
     )
     if not upload_length:
         _finish(store, upload)
-    return Response(
-        status_code=201, headers={"Location": f"/v1/uploads/{upload.id}"} | _expiry(store)
-    )
+    return Response(status_code=201, headers={"Location": f"/v1/uploads/{upload.id}"})
 
 
 @router.head("/{ref}", dependencies=TUS, response_class=Response)
 def get_offset(store: Stored, caller: Caller, ref: Ref) -> Response:
-    if ref in receiving:  # its last bytes may yet fail their checksum
-        files.get_upload(store, caller.project, ref)
+    if (caller.project, ref) in receiving:  # its last bytes may yet fail their checksum
         raise Refusal(423, "The upload is still receiving an earlier request. Ask again shortly.")
     upload, offset = files.get_upload(store, caller.project, ref)
     if isinstance(upload, Upload) and offset == upload.size:  # the server died while finishing it
         _finish(store, upload)
-    return Response(headers={"Upload-Offset": str(offset), "Upload-Length": str(upload.size)})
+    headers = {"Upload-Offset": str(offset), "Upload-Length": str(upload.size)}
+    if upload.tus_metadata:
+        headers["Upload-Metadata"] = upload.tus_metadata
+    return Response(headers=headers)
 
 
-@router.patch("/{ref}", status_code=204, dependencies=TUS)
+@router.patch("/{ref}", status_code=204, dependencies=[*TUS, Depends(_expires)])
 async def append_to_upload(
     request: Request,
     response: Response,
@@ -106,12 +108,13 @@ async def append_to_upload(
     upload_checksum: Annotated[str, Header()] = "",
 ) -> None:
     upload, offset = await asyncio.to_thread(files.get_upload, store, caller.project, ref)
+    await asyncio.to_thread(files.touch_upload, store, upload.id)
     algorithm, _, expected = upload_checksum.partition(" ")
     if request.headers.get("content-type") != "application/offset+octet-stream":
         raise Refusal(415, "Send `Content-Type: application/offset+octet-stream`.")
     if algorithm not in ("", *ALGORITHMS):
         raise Refusal(400, f"Checksums may be {' or '.join(ALGORITHMS)}.")
-    if ref in receiving:
+    if (caller.project, ref) in receiving:
         raise Refusal(423, "The upload is still receiving an earlier request.")
     staged = store.staging(upload.project, upload.id)
     if not isinstance(upload, Upload) or upload_offset != staged.stat().st_size:
@@ -119,29 +122,34 @@ async def append_to_upload(
             409, f"The upload is at byte {offset:,} of {upload.size:,}, not at {upload_offset:,}."
         )
     files.admit(store, upload.size - offset)
-    digest, verified = hashlib.new(algorithm or "sha1"), not algorithm
-    receiving.add(ref)
+    part, verified = hashlib.new(algorithm or "sha1"), not algorithm
+    whole = hashlib.sha256()  # saves reading a file again that comes in one request
+    hashes = [part] * bool(algorithm) + [whole] * (upload_offset == 0)
+    receiving.add((caller.project, ref))
     try:
-        await transfer.append(request, staged, upload.size, [digest] if algorithm else [])
-        verified = verified or base64.b64encode(digest.digest()).decode() == expected
+        await transfer.append(request, staged, upload.size, hashes)
+        verified = verified or base64.b64encode(part.digest()).decode() == expected
         if not verified:
             raise Refusal(
                 460, "These bytes do not match their checksum, and were dropped. Send them again."
             )
-        offset = staged.stat().st_size
-        await asyncio.to_thread(
-            _finish if offset == upload.size else files.touch_upload, store, upload
-        )
+        if (offset := staged.stat().st_size) < upload.size:
+            await asyncio.to_thread(files.touch_upload, store, upload.id)
+        elif upload_offset:
+            await asyncio.to_thread(_finish, store, upload)
+        else:
+            await asyncio.to_thread(files.finish_upload, store, upload, whole.hexdigest())
     finally:
-        receiving.discard(ref)
+        receiving.discard((caller.project, ref))
         if not verified:
             os.truncate(staged, upload_offset)
-    response.headers.update({"Upload-Offset": str(offset)} | _expiry(store))
+    response.headers["Upload-Offset"] = str(offset)
 
 
 @router.delete("/{ref}", status_code=204, dependencies=TUS)
 def abandon_upload(store: Stored, caller: Caller, ref: Ref) -> None:
     upload, _ = files.get_upload(store, caller.project, ref)
-    if not isinstance(upload, Upload):
-        raise Refusal(409, "The upload has finished. Delete its file instead.")
-    files.drop_upload(store, upload)
+    if isinstance(upload, Upload):
+        files.drop_upload(store, upload)
+    else:
+        deletion.remove(store, upload, cascade=False)

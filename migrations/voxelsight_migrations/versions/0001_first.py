@@ -24,7 +24,7 @@ def upgrade() -> None:
         "files",
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("sha256", sa.String(), nullable=False),
-        sa.Column("touched", sa.Double(), nullable=False),
+        sa.Column("tus_metadata", sa.String(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("project", sa.String(), nullable=False),
@@ -109,6 +109,7 @@ def upgrade() -> None:
         "uploads",
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("sha256", sa.String(), nullable=True),
+        sa.Column("tus_metadata", sa.String(), nullable=False),
         sa.Column("touched", sa.Double(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
@@ -131,6 +132,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job", "input"),
     )
     op.create_index(op.f("ix_edges_input"), "edges", ["input"], unique=False)
+    op.create_table(
+        "namings",
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("job", sa.String(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("project", "name", "job"),
+    )
+    op.create_index(op.f("ix_namings_job"), "namings", ["job"], unique=False)
     op.create_table(
         "events",
         sa.Column("job", sa.String(), nullable=False),
