@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.memory import peak_memory, reset_peak_memory
-from voxelsight.catalogue import STEPS, resolve
+from voxelsight.catalogue.steps import STEPS
 from voxelsight.methods import Experiment, Plan, plan_experiment
 from voxelsight.presets import settle
 from voxelsight.schemas.resources import Preset
@@ -61,7 +61,7 @@ class Direct:
                 time.perf_counter(),
                 Work(plan.options, inputs, out, plan.selection, plan.seed),
             )
-            record.write_text(json.dumps(resolve(step.function)(work)))
+            record.write_text(json.dumps(step.run(work)))
             self.seconds[out.name], self.memory[out.name] = (
                 time.perf_counter() - start,
                 peak_memory(),

@@ -16,8 +16,8 @@ from skimage.metrics import structural_similarity
 
 from benchmarks.timing import seconds, show
 from voxelsight_models.bvrm.bank import CHUNK
-from voxelsight_models.compute import grey
-from voxelsight_models.evaluation.pixels import ssim_matrix
+from voxelsight_models.metrics.ssim import ssim_matrix
+from voxelsight_models.pictures import grey
 from voxelsight_models.regression import RidgePath, correlate
 
 RANK = """

@@ -45,7 +45,7 @@ def add_seeded(name: str) -> None:
     if weights.path(name).exists():
         return
     torch.manual_seed(0)
-    network = weights.SOURCES[name].build().eval()
+    network = weights.sources()[name].build().eval()
     if name == "biggan":
         _calibrate(network)
     if norms := [m for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)]:

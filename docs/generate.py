@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from voxelsight.catalogue import STEPS
+from voxelsight.catalogue.steps import STEPS
 from voxelsight.presets import NAMES, describe
 from voxelsight_store.settings import Settings
 

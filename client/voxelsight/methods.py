@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from voxelsight.catalogue import STEPS, Queue
+from voxelsight.catalogue.priors import PRIORS
+from voxelsight.catalogue.steps import STEPS, Queue
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.groups import GROUPS
 from voxelsight.schemas.options import Options
@@ -53,14 +54,6 @@ def _generator(e: Experiment) -> Plan | str:
     return e.generator or e.plan("train-generator", images=None if unused else e.image_sets)
 
 
-def ridge(e: Experiment) -> Plan:
-    return e.plan("fit-ridge")
-
-
-def hsgan(e: Experiment) -> Plan:
-    return e.plan("train-decoder", generator=_generator(e))
-
-
 def _categories(e: Experiment) -> list[str]:
     """The categories that can be decoded; none if there are fewer than two."""
     options, labels = e.options["categories"], e.trials.category
@@ -71,13 +64,12 @@ def _categories(e: Experiment) -> list[str]:
     return sorted(names) if options.source == "dataset" and len(names) > 1 else []
 
 
-def bvrm(e: Experiment) -> Plan:
-    prior = e.options["bank"].prior
-    if prior == "auto":
-        prior = "images" if e.image_sets else "generator"
-    if prior == "images" and not e.image_sets:
+def _ranker(e: Experiment) -> Plan:
+    prior = e.options["bank"].chosen_prior(bool(e.image_sets))
+    takes = PRIORS[prior].takes
+    if takes == "images" and not e.image_sets:
         raise InputError(
-            "The prior `images` searches the extra images. Give some with --extra-images."
+            f"The prior `{prior}` searches the extra images. Give some with --extra-images."
         )
     names, own = _categories(e), e.options["categories"].classes
     classes = {name.casefold(): numbers for name, numbers in (own or GROUPS).items()}
@@ -86,11 +78,10 @@ def bvrm(e: Experiment) -> Plan:
         raise InputError(f"categories.classes gives no ImageNet class for {', '.join(unmapped)}.")
     inputs = {
         "encoder": e.plan("fit-encoder"),
-        "images": e.image_sets if prior == "images" else None,
-        "generator": _generator(e) if prior == "generator" else None,
+        "images": e.image_sets if takes == "images" else None,
+        "generator": _generator(e) if takes == "generator" else None,
     }
-    # Only BigGAN can be told a category, and only one whose classes are known.
-    split = prior == "biggan" and names and not unmapped
+    split = PRIORS[prior].has_classes and names and not unmapped
     banks = (
         [{"category": name, "classes": classes[name.casefold()]} for name in names]
         if split
@@ -103,18 +94,29 @@ def bvrm(e: Experiment) -> Plan:
     )
 
 
-def hybrid(e: Experiment) -> Plan:
-    return e.plan(
-        "make-hybrid", encoder=e.plan("fit-encoder"), decoder=hsgan(e), images=e.image_sets
-    )
-
-
-METHODS: dict[str, Callable[[Experiment], Plan]] = {
-    "ridge": ridge,
-    "hsgan": hsgan,
-    "bvrm": bvrm,
-    "hybrid": hybrid,
+METHODS = {step.method: kind for kind, step in STEPS.items() if step.method}
+SPECIAL: dict[str, Callable[[Experiment], Plan | str]] = {
+    "train-generator": _generator,
+    "make-ranker": _ranker,
 }
+
+
+def _sources(kind: str) -> dict[str, str]:
+    """For each input of a step that another step makes, that step's kind."""
+    slots = STEPS[kind].inputs.items()
+    return {name: slot.accepts[0] for name, slot in slots if slot.accepts[0] in STEPS}
+
+
+def _needs_encoder(kind: str) -> bool:
+    return kind == "fit-encoder" or any(map(_needs_encoder, _sources(kind).values()))
+
+
+def plan_model(e: Experiment, kind: str) -> Plan | str:
+    """The step, with the experiment's images and a plan of every other model that it takes."""
+    if kind in SPECIAL:
+        return SPECIAL[kind](e)
+    inputs: dict[str, Any] = {name: plan_model(e, made) for name, made in _sources(kind).items()}
+    return e.plan(kind, **inputs, images=e.image_sets if "images" in STEPS[kind].inputs else None)
 
 
 def plan_experiment(e: Experiment, methods: list[str]) -> Plan:
@@ -124,7 +126,12 @@ def plan_experiment(e: Experiment, methods: list[str]) -> Plan:
     if not choose_sides(e.trials, e.options["selection"]).test:
         raise InputError("The dataset has no test trials. Mark some as `test` in its split.")
     few = len(stimuli_by_side(e.trials, e.options["selection"])["train"]) < ENCODER_STIMULI
-    wanted = methods or (["ridge", "hsgan"] if few else list(METHODS))
-    chosen = [method for name, method in METHODS.items() if name in wanted]
-    results = [e.plan("reconstruct", model=method(e)) for method in chosen]
-    return e.plan("report", floor=e.plan("reconstruct", model=ridge(e)), reconstructions=results)
+    chosen = [
+        kind
+        for name, kind in METHODS.items()
+        if name in methods or not (methods or (few and _needs_encoder(kind)))
+    ]
+    floor, *results = (
+        e.plan("reconstruct", model=plan_model(e, kind)) for kind in ("fit-ridge", *chosen)
+    )
+    return e.plan("report", floor=floor, reconstructions=results)

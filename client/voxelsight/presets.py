@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from voxelsight.catalogue import STEPS
+from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import Options
 from voxelsight.schemas.resources import Preset

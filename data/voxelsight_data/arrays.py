@@ -12,8 +12,9 @@ import scipy.io
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data import limits
+from voxelsight_data.archives import Scratch
 from voxelsight_data.dataset import Array
-from voxelsight_data.sources import Scratch, Source, reading
+from voxelsight_data.sources import Source, reading
 
 PIECE_BYTES = 2**26
 CONTAINERS = ("npy", "npz", "mat", "hdf5")

@@ -1,9 +1,12 @@
 """Finding copies of an image, resized and re-encoded ones too."""
 
+from pathlib import Path
+
 import numpy as np
 from PIL import Image
 
 from voxelsight_data.dataset import Array
+from voxelsight_data.writing import read_pieces
 
 SIDE = 32
 CHUNK = 4096
@@ -16,6 +19,12 @@ def fingerprints(images: Array) -> Array:
         grey = Image.fromarray(image).convert("L")
         prints[row] = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.LANCZOS))
     return prints
+
+
+def stored_fingerprints(folder: Path) -> Array:
+    """Of a dataset's or an image set's images, without holding them all."""
+    pieces = [fingerprints(piece) for _, piece in read_pieces(folder / "images.npy")]
+    return np.concatenate([fingerprints(np.empty(0)), *pieces])
 
 
 def _edges(prints: Array) -> Array:

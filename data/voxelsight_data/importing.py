@@ -4,15 +4,15 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
-from voxelsight.schemas.selection import NO_IMAGE, Trials, hold_out
+from voxelsight.schemas.selection import NO_IMAGE, Trials
 from voxelsight.schemas.work import Monitor
 from voxelsight_data import limits, masks
+from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import CONTAINERS, open_container
 from voxelsight_data.dataset import Voxels, save_tables
 from voxelsight_data.joining import arrange
@@ -20,7 +20,8 @@ from voxelsight_data.pairing import match_stimuli, short_names
 from voxelsight_data.pictures import Pictures
 from voxelsight_data.readers import imaging, nsd, read_file, read_pictures
 from voxelsight_data.recording import Recording
-from voxelsight_data.sources import Scratch, Source, reading
+from voxelsight_data.sources import Source, reading
+from voxelsight_data.splitting import split_trials
 from voxelsight_data.trial_table import SPLITS, Table, read_tables
 from voxelsight_data.writing import read_pieces, write_images, write_npy, write_responses
 
@@ -178,40 +179,6 @@ def _store_images(
     )
 
 
-def _split(trials: Trials, given: list[str] | None, name: str, options: ImportOptions) -> list[Any]:
-    seen = [row for row, stimulus in enumerate(trials.stimulus) if stimulus != NO_IMAGE]
-    if given is None:
-        train = set() if options.new_trials else set(seen) - set(hold_out(trials, seen, "test"))
-        return ["train" if row in train else "test" for row in range(len(trials.stimulus))]
-    split, side_of = [], dict[int, str]()
-    for row, (stimulus, cell) in enumerate(zip(trials.stimulus, given, strict=True)):
-        side = SPLITS.get(cell.casefold(), "test" if stimulus == NO_IMAGE and not cell else None)
-        if side is None:
-            raise InputError(
-                f"{name} gives trial {row:,} the split {cell!r}.\n"
-                "Each trial's must be train, validation, test or exclude."
-            )
-        if stimulus == NO_IMAGE and side != "test" and options.new_trials:
-            side = "exclude"
-        elif stimulus == NO_IMAGE and side != "test":
-            raise InputError(
-                f"Trial {row:,} (from 0) of {name} is marked {side}, but has no image.\n"
-                "Give its stimulus and --images, or mark it `test` or `exclude`."
-            )
-        if (
-            stimulus != NO_IMAGE
-            and side_of.setdefault(stimulus, side) != side
-            and not options.allow_overlap
-        ):
-            raise InputError(
-                f"{name} puts the image {trials.names[stimulus]}, or an equal one, in both "
-                f"{side_of[stimulus]} and {side}, which would inflate every score.\n"
-                "Keep its repeats on one side, or say that you mean it with --allow-overlap."
-            )
-        split.append(side)
-    return split
-
-
 def import_dataset(
     uploads: Uploads, options: ImportOptions, folder: Path, scratch: Scratch, monitor: Monitor
 ) -> tuple[dict[str, int], list[str]]:
@@ -245,7 +212,7 @@ def import_dataset(
         names=names,
         hashes=hashes,
     )
-    trials.split = _split(trials, columns.get("split"), (table or recording).name, options)
+    trials.split = split_trials(trials, columns.get("split"), (table or recording).name, options)
 
     sessions = None
     if session and options.zscore_sessions:

@@ -9,10 +9,9 @@ from PIL import Image, ImageDraw, ImageFont
 from voxelsight.schemas.selection import NO_IMAGE, Selection, choose_sides
 from voxelsight.schemas.work import Summary
 from voxelsight_data.arrays import NpyFile
-from voxelsight_data.copies import find_copies, fingerprints
+from voxelsight_data.copies import find_copies, stored_fingerprints
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.regions import EARLY, area_of
-from voxelsight_data.writing import read_pieces
 
 CHECK_TRIALS, CHECK_VOXELS = 800, 4000
 CONVINCING = 3.0  # standard errors
@@ -99,10 +98,7 @@ def summarise(
         )
         for side in ("train", "test")
     }
-    prints = np.concatenate(
-        [fingerprints(piece) for _, piece in read_pieces(folder / "images.npy")]
-        or [fingerprints(dataset.images)]
-    )
+    prints = stored_fingerprints(folder)
     warnings = check_pairing(folder, dataset, prints)
     if copies := find_copies(prints[shown["train"]], prints[shown["test"]]):
         train, test = (

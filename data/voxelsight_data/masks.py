@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
+from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import CONTAINERS, open_container
 from voxelsight_data.dataset import Array
 from voxelsight_data.joining import hemisphere
 from voxelsight_data.readers import imaging, spreadsheet
 from voxelsight_data.recording import Grid, Recording
-from voxelsight_data.sources import Scratch, Source, reading
+from voxelsight_data.sources import Source, reading
 
 # NSD's atlases, which Algonauts uses too. Their own lists of names are pickles.
 ATLASES = {

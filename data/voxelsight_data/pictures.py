@@ -13,9 +13,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import Fit
 from voxelsight_data import limits
+from voxelsight_data.archives import Member
 from voxelsight_data.arrays import Lazy
 from voxelsight_data.dataset import Array
-from voxelsight_data.sources import Member, reading
+from voxelsight_data.sources import reading
 
 GROUND = (128, 128, 128)  # behind transparency and padding
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")

@@ -1,32 +1,24 @@
-"""Uploaded files, recognised by their content, and the members of archives."""
+"""Uploaded files, recognised by their content."""
 
 import errno
 import gzip
-import itertools
 import re
-import shutil
-import stat
-import tarfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import IO
 
+from voxelsight.catalogue.formats import FORMATS
 from voxelsight.schemas.errors import InputError, Stopped
-from voxelsight.schemas.options import ARCHIVE_ENDINGS
-from voxelsight_data import limits
 
-CLUTTER = re.compile(r"(^|/)(__MACOSX/|\.[^/.]|thumbs\.db$|desktop\.ini$|~\$)", re.IGNORECASE)
 SIGNATURES = {
     "npy": rb"\x93NUMPY",
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "hdf5": rb"(.{512})?\x89HDF\r\n",
     "mat": rb".{124}(\x00\x01IM|\x01\x00MI)",
-    "nifti": rb".{344}n[+i]1\x00|.{4}n[+i]2\x00|(\x5c\x01\0\0|\0\0\x01\x5c).{344}\Z",
-    "gifti": rb"\s*<\?xml.*<(!DOCTYPE )?GIFTI",
+    **{kind: pattern for entry in FORMATS for kind, pattern in entry.signatures.items()},
     "tar": rb".{257}ustar|BZh.1AY&SY|\xfd7zXZ",
     "pickle": rb"\x80[\x02-\x05]",
     "image": rb"\x89PNG|\xff\xd8\xff|II\*\x00|MM\x00\*|BM.{4}\x00{4}|RIFF.{4}WEBP|GIF8[79]a",
@@ -49,14 +41,6 @@ def reading(name: str) -> Iterator[None]:
             f"{name} cannot be read ({cause or type(error).__name__}).\n"
             "It is damaged or cut short. Save or copy it again."
         ) from error
-
-
-def natural(name: str) -> list[tuple[int, str]]:
-    """A sort key that puts beta_2 before beta_10."""
-    return [
-        (len(part.lstrip("0")), part.lstrip("0")) if part.isdigit() else (1000, part)
-        for part in re.split(r"([0-9]+)", name.casefold())
-    ]
 
 
 @dataclass(frozen=True)
@@ -102,113 +86,3 @@ class Source:
                 return "npz"
             return "xlsx" if "xl/workbook.xml" in names else "zip"
         return kind
-
-
-@dataclass(frozen=True)
-class Member:
-    name: str  # its path in its archive, behind the name of each archive around that
-    size: int
-    location: Path | tuple[zipfile.ZipFile, zipfile.ZipInfo]
-
-    def open(self) -> IO[bytes]:
-        if isinstance(self.location, Path):
-            return self.location.open("rb")
-        return self.location[0].open(self.location[1])
-
-
-class Scratch(ExitStack):
-    """An import's temporary files and open handles. Members never keep their own paths here."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.folder, self.numbers = folder, itertools.count()
-        self.count = self.bytes = 0
-
-    def new_path(self, ending: str = "") -> Path:
-        return self.folder / f"{next(self.numbers)}{ending}"
-
-    def _admit(self, archive: str, name: str, size: int, is_link: bool) -> str:
-        name = name.replace("\\", "/").removeprefix("./")
-        if is_link or name.startswith("/") or ".." in name.split("/"):
-            raise InputError(
-                f"{archive} holds {name}, a link or a path that leaves the archive.\n"
-                "Pack the files themselves, with paths inside the archive."
-            )
-        self.count, self.bytes = self.count + 1, self.bytes + size
-        limits.check(archive, self.count, limits.MEMBERS, "files")
-        limits.check(archive, self.bytes, limits.UNPACKED_BYTES, "bytes once unpacked")
-        return name
-
-    def _copy(self, stream: IO[bytes]) -> Path:
-        with stream, (path := self.new_path()).open("wb") as file:
-            shutil.copyfileobj(stream, file)
-        return path
-
-    def extract(self, member: Member) -> Source:
-        with reading(member.name):
-            return Source(
-                member.name,
-                member.location if isinstance(member.location, Path) else self._copy(member.open()),
-            )
-
-    def _zip_members(self, source: Source) -> Iterator[Member]:
-        archive = self.enter_context(zipfile.ZipFile(source.path))
-        for info in archive.infolist():
-            if not info.is_dir():
-                name = self._admit(
-                    source.name,
-                    info.filename,
-                    info.file_size,
-                    stat.S_ISLNK(info.external_attr >> 16),
-                )
-                yield Member(name, info.file_size, (archive, info))
-
-    def _tar_members(self, source: Source) -> Iterator[Member]:
-        with tarfile.open(source.path, errors="replace") as archive:
-            for info in archive:
-                if not info.isdir():
-                    name = self._admit(
-                        source.name, info.name, info.size, not info.isreg() or info.issparse()
-                    )
-                    if stream := archive.extractfile(info):
-                        yield Member(name, info.size, self._copy(stream))
-            archive.fileobj.seek(
-                archive.offset
-            )  # tarfile takes a cut or damaged header for the end
-            if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise EOFError("it has no end mark")
-
-    def members(self, source: Source, depth: int = 0) -> list[Member]:
-        """An archive's files in natural order, with those of the archives in it."""
-        with reading(source.name):
-            found = list(
-                self._tar_members(source) if source.kind == "tar" else self._zip_members(source)
-            )
-        members = []
-        for member in sorted(found, key=lambda member: (natural(member.name), member.name)):
-            if CLUTTER.search(member.name):
-                continue
-            if not member.name.lower().endswith(ARCHIVE_ENDINGS):
-                members.append(member)
-                continue
-            limits.check(source.name, depth + 2, 3, "levels of archives")
-            inner = self.members(self.extract(member), depth + 1)
-            members += [Member(f"{member.name}/{m.name}", m.size, m.location) for m in inner]
-        return members
-
-    def unpack(self, sources: list[Source], skip: str = r"\.(json|md|pdf)$") -> list[Source]:
-        """The files, with each archive replaced by its members, and numbered ones put in order."""
-        files = []
-        for source in sources:
-            if source.kind in ("zip", "tar"):
-                files += [
-                    self.extract(m) for m in self.members(source) if not re.search(skip, m.name)
-                ]
-            else:
-                files.append(source)
-        if sources and not files:
-            raise InputError(f"{sources[0].name} holds no data files.")
-        # A shell's * puts beta_10 before beta_2.
-        if len({re.sub(r"[0-9]+", "", file.stem) for file in files}) == 1:
-            files.sort(key=lambda file: natural(file.name))
-        return files

@@ -1,11 +1,6 @@
-"""The steps that make datasets and image sets, and the one that takes in an exported model."""
+"""The steps that make datasets and image sets."""
 
-import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -14,29 +9,19 @@ from voxelsight.schemas.options import (
     DrawOptions,
     ImageSetOptions,
     ImportOptions,
-    Options,
     SimulateOptions,
 )
-from voxelsight.schemas.resources import ExportedModel
 from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data import importing
+from voxelsight_data.archives import scratch_beside
 from voxelsight_data.copies import find_copies, fingerprints
 from voxelsight_data.dataset import ImageSet, save_names
 from voxelsight_data.drawing import draw_stimuli
 from voxelsight_data.inspection import contact_sheet, summarise
 from voxelsight_data.readers import read_pictures
 from voxelsight_data.simulation import simulate
-from voxelsight_data.sources import Scratch, Source, reading
+from voxelsight_data.sources import Source
 from voxelsight_data.writing import write_images
-
-MANIFEST = "voxelsight-model.json"
-
-
-@contextmanager
-def _scratch(out: Path) -> Iterator[Scratch]:
-    """Beside the output, since the system's temporary folder is often small or in memory."""
-    with TemporaryDirectory(dir=out.parent) as folder, Scratch(Path(folder)) as scratch:
-        yield scratch
 
 
 def _sources(files: list[Input]) -> list[Source]:
@@ -62,7 +47,7 @@ def import_dataset(work: Work[ImportOptions]) -> Summary:
     uploads = importing.Uploads(
         files, images, trials, next(iter(masks), None), list(zip(names, rois, strict=True))
     )
-    with _scratch(work.out) as scratch:
+    with scratch_beside(work.out) as scratch:
         dropped, remarks = importing.import_dataset(
             uploads, work.options, work.out, scratch, work.monitor
         )
@@ -77,7 +62,7 @@ def _finish_images(out: Path, names: list[str]) -> Summary:
 
 
 def import_images(work: Work[ImageSetOptions]) -> Summary:
-    with _scratch(work.out) as scratch:
+    with scratch_beside(work.out) as scratch:
         pictures = read_pictures(
             _sources(work.all("files")), ImportOptions(**work.options.model_dump()), scratch
         )
@@ -118,26 +103,3 @@ def simulate_subject(work: Work[SimulateOptions]) -> Summary:
     return summarise(
         work.out, {}, ["This subject is simulated. No brain made these responses."], simulated=True
     )
-
-
-def import_model(work: Work[Options]) -> Summary:
-    (source,) = _sources(work.all("file"))
-    with _scratch(work.out) as scratch:
-        members = (
-            {member.name: member for member in scratch.members(source)}
-            if source.kind == "tar"
-            else {}
-        )
-        if MANIFEST not in members:
-            raise InputError(
-                f"{source.name} is not an exported model.\n"
-                "Make one with `voxelsight models export`."
-            )
-        with reading(source.name), members.pop(MANIFEST).open() as file:
-            manifest = ExportedModel.model_validate(json.load(file))
-        for name, member in members.items():
-            if not name.endswith((".safetensors", ".json", ".npy", ".png")):
-                raise InputError(f"{source.name} holds {name}. No model has such a file.")
-            (work.out / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(scratch.extract(member).path, work.out / name)
-    return manifest.model_dump()

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from voxelsight_models import weights
-from voxelsight_models.compute import Compute, resize
+from voxelsight_models.compute import Compute
+from voxelsight_models.pictures import resize
 
 TAP_CHANNELS = {"resnet18": (64, 64, 128, 256), "resnet50": (64, 256, 512, 1024)}
 SEMANTIC_WIDTH = {"resnet18": 512, "resnet50": 2048, "vgg19": 4096, "none": 0}

@@ -1,4 +1,4 @@
-"""Where and how precisely to compute, and moving pictures to and from there."""
+"""Where and how precisely to compute, and in what batches."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from voxelsight_data.dataset import Array
+from voxelsight_models.pictures import resize, to_uint8
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 HOST_CACHE_BYTES = 1.5 * 2**30
@@ -96,23 +96,6 @@ def exact_compute() -> Compute:
     return Compute(best_compute().device)
 
 
-def resize(pictures: Tensor, side: int | None) -> Tensor:
-    if side is None or pictures.shape[-1] == side:
-        return pictures
-    if pictures.shape[-1] <= 16 < side:  # figures made of a few cells were shown with hard edges
-        return F.interpolate(pictures.float(), (side, side), mode="nearest-exact")
-    if side <= 16:
-        return F.adaptive_avg_pool2d(pictures.float(), side)
-    shrinking = pictures.shape[-1] > side
-    return F.interpolate(pictures.float(), (side, side), mode="bilinear", antialias=shrinking)
-
-
-def to_uint8(pictures: Tensor) -> Tensor:
-    """(..., side, side, 3) uint8 on the host, from (..., 3, side, side) in [0, 1]."""
-    levels = pictures.detach().float().clamp(0, 1).mul(255).round().to(torch.uint8)
-    return levels.movedim(-3, -1).contiguous().cpu()
-
-
 def in_even_batches(
     function: Callable[..., Tensor], size: int, *tensors: Tensor
 ) -> Iterator[Tensor]:
@@ -135,9 +118,3 @@ def gather(sets: list[tuple[Array, Array]], side: int, most: int | None = None) 
         for part in np.array_split(mine, 1 + len(mine) // 64):
             result[part] = to_uint8(compute.pictures(images[rows[part]], side))
     return result
-
-
-def grey(pictures: Tensor) -> Tensor:
-    """(n, 1, side, side) luminance, with scikit-image's weights."""
-    red, green, blue = pictures.split(1, dim=1)
-    return 0.2125 * red + 0.7154 * green + 0.0721 * blue

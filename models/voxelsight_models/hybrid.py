@@ -16,9 +16,10 @@ from torch.nn import functional as F
 from voxelsight.schemas.options import HybridOptions, Schedule
 from voxelsight.schemas.work import Monitor
 from voxelsight_models.backbones import resnet
-from voxelsight_models.compute import Compute, resize
+from voxelsight_models.compute import Compute
 from voxelsight_models.encoding.encoder import Encoder
 from voxelsight_models.hsgan.stored import StoredGenerator
+from voxelsight_models.pictures import resize
 from voxelsight_models.refinement import refine
 from voxelsight_models.regression import principal_axes
 from voxelsight_models.training import Curves, Losses, Training, train

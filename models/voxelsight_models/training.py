@@ -15,12 +15,14 @@ from torch import Tensor, nn
 from voxelsight.schemas.errors import Stopped, VoxelsightError
 from voxelsight.schemas.options import Schedule
 from voxelsight.schemas.work import Monitor
-from voxelsight_models.compute import Compute, resize, to_uint8
+from voxelsight_models.compute import Compute
+from voxelsight_models.pictures import resize, to_uint8
 
 Losses = dict[str, Tensor]  # "loss" is minimised; the rest are only plotted
 Curves = dict[str, list[tuple[int, float]]]
 CURVE_POINTS = 50
 VALIDATIONS = 10
+CHECKPOINT_FORMAT = 1
 COMPILE_FROM_STEPS = 20_000  # compiling takes a minute or two, and saves some milliseconds a step
 
 
@@ -183,8 +185,8 @@ def train(training: Training, compute: Compute, monitor: Monitor, seed: int) -> 
     file = monitor.checkpoints / f"{training.name}.pt" if monitor.checkpoints else None
     state = _State()
     torch.manual_seed(seed)
-    if file and file.exists():
-        saved = torch.load(file, map_location=compute.device, weights_only=True)
+    saved = torch.load(file, compute.device, weights_only=True) if file and file.exists() else {}
+    if saved.get("format") == CHECKPOINT_FORMAT:
         for name, part in parts.items():
             part.load_state_dict(saved[name])
         state = _State(**saved["state"])
@@ -196,6 +198,7 @@ def train(training: Training, compute: Compute, monitor: Monitor, seed: int) -> 
         if file:
             content = {name: part.state_dict() for name, part in parts.items()}
             content |= {
+                "format": CHECKPOINT_FORMAT,
                 "state": vars(state),
                 "cuda": compute.cuda,
                 "random": random.get_rng_state(),

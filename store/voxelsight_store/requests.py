@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from voxelsight.catalogue import step_of
+from voxelsight.catalogue.steps import step_of
 from voxelsight.methods import Experiment, Plan, plan_experiment
 from voxelsight.presets import settle, validate
 from voxelsight.schemas.resources import ExperimentRequest, JobRequest, Preset, Recipe, StudyRequest

@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from voxelsight.catalogue import Slot, step_of
-from voxelsight.methods import Plan
+from voxelsight.catalogue.steps import Slot, step_of
+from voxelsight.methods import METHODS, Plan
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import UNFINISHED, PlannedJob
 from voxelsight.schemas.selection import Selection, Trials, stimuli_by_side
@@ -63,10 +63,12 @@ class Submission:
         )
         if job.state in ("failed", "cancelled"):
             raise Refusal(409, f"The input {job.id} ({job.kind}) has {job.state}. Submit it again.")
-        if not {job.makes, kind_of(job)} & set(slot.accepts):
+        kind = kind_of(job)
+        if not {job.makes, kind, step_of(kind).method and "method"} & set(slot.accepts):
+            wanted = METHODS.values() if slot.accepts == ("method",) else slot.accepts
             raise InputError(
-                f"The input `{name}` must come from {' or '.join(slot.accepts)}, but {job.id} "
-                f"comes from {kind_of(job)}."
+                f"The input `{name}` must come from {' or '.join(wanted)}, but {job.id} comes "
+                f"from {kind}."
             )
         return job
 
@@ -170,9 +172,8 @@ class Submission:
 
 
 def _makes(slot: Slot) -> set[str]:
-    return {
-        kind if kind in ("dataset", "image-set") else step_of(kind).makes for kind in slot.accepts
-    }
+    plain = {"dataset": "dataset", "image-set": "image-set", "method": "model"}
+    return {plain.get(kind) or step_of(kind).makes for kind in slot.accepts}
 
 
 def submit(store: Store, project: str, plan: Plan) -> Job:

@@ -13,10 +13,11 @@ from scipy.stats import zscore
 
 from tests.data.conftest import encoded, write_zip
 from voxelsight import InputError
+from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import open_container
 from voxelsight_data.copies import find_copies, fingerprints
 from voxelsight_data.readers.imaging import read_maps
-from voxelsight_data.sources import Scratch, Source
+from voxelsight_data.sources import Source
 
 
 def distinct_images(lab, names):

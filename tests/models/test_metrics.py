@@ -13,18 +13,26 @@ from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.transforms.functional import normalize
 
 from benchmarks.seeded import add_seeded
+from voxelsight.catalogue import resolve
+from voxelsight.catalogue.metrics import METRICS
 from voxelsight.schemas.work import Monitor
 from voxelsight_data.drawing import draw_stimuli
 from voxelsight_models import weights
-from voxelsight_models.compute import Compute, resize
-from voxelsight_models.evaluation import metrics, statistics
+from voxelsight_models.compute import Compute
+from voxelsight_models.evaluation import statistics
 from voxelsight_models.evaluation.scoring import Pairing, score
+from voxelsight_models.metrics import clip, judge, pixels
+from voxelsight_models.pictures import resize
 
 RNG = np.random.default_rng(0)
 TRUE = draw_stimuli(3, 128, RNG)[0]
 MADE = (0.6 * TRUE + RNG.integers(0, 100, TRUE.shape)).astype(np.uint8)
 CPU = Compute(torch.device("cpu"))
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def asked_for(name):
+    return resolve(f"{METRICS[name]}:FAMILY")
 
 
 def scored(family):
@@ -69,7 +77,7 @@ REFERENCES = {
 
 
 def test_pixel_metrics_equal_their_references():
-    found = scored(metrics.pixel_family(128, 128))
+    found = scored(pixels.family(128, 128))
     for name, reference in REFERENCES.items():
         np.testing.assert_allclose(
             found[name], list(map(reference, MADE, TRUE)), atol=2e-4, err_msg=name
@@ -87,7 +95,7 @@ def test_lpips_equals_the_package():
     ):
         theirs.data = ours.data
     expected = package(2 * CPU.pictures(MADE) - 1, 2 * CPU.pictures(TRUE) - 1).detach().flatten()
-    np.testing.assert_allclose(scored(metrics.OPT_IN["lpips"])["lpips"], expected, rtol=1e-3)
+    np.testing.assert_allclose(scored(asked_for("lpips"))["lpips"], expected, rtol=1e-3)
 
 
 def correlations(first, second):
@@ -113,24 +121,24 @@ def test_network_metrics_read_mindeyes_layers(name, metric, layer, side):
             for images in (MADE, TRUE)
         )
     )
-    found = scored(metrics.OPT_IN[name])[metric]
+    found = scored(asked_for(name))[metric]
     np.testing.assert_allclose(
         found, expected if found.ndim == 2 else 1 - expected.diagonal(), atol=1e-3
     )
 
 
 def test_clip_uses_timms_preprocessing_and_its_embedding(monkeypatch):
-    name = weights.SOURCES["clip"].address.removeprefix("timm/")
-    network = timm.create_model(name, depth=1).eval()  # the whole one takes a gigabyte
+    network = timm.create_model(clip.MODEL, depth=1).eval()  # the whole one takes a gigabyte
     monkeypatch.setattr(weights, "load", lambda _: network)
     config = network.pretrained_cfg
+    assert config["hf_hub_id"] == weights.sources()["clip"].address
     embeddings = [
         network(normalize(CPU.pictures(images, 224), config["mean"], config["std"])).detach()
         for images in (MADE, TRUE)
     ]
     assert embeddings[0].shape == (3, 768)
     np.testing.assert_allclose(
-        scored(metrics.OPT_IN["clip"])["clip"], correlations(*embeddings), atol=1e-4
+        scored(asked_for("clip"))["clip"], correlations(*embeddings), atol=1e-4
     )
 
 
@@ -148,7 +156,7 @@ def test_the_judge_is_timms_sixth_block_at_112_pixels():
         for i in (MADE, TRUE)
     ]
     np.testing.assert_allclose(
-        scored(metrics.JUDGE)["judged_two_way"], correlations(*tokens), atol=1e-4
+        scored(judge.FAMILY)["judged_two_way"], correlations(*tokens), atol=1e-4
     )
 
 

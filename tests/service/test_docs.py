@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -46,3 +47,47 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+USE_THE_ADDITIONS = """
+import json
+from pathlib import Path
+import numpy as np
+from benchmarks.direct import Direct
+from tests.conftest import TINY
+
+saved, direct = np.load("subject.npz"), Direct(Path("made"))
+Path("a.bin").write_bytes(b"ROWS" + np.int32(140).tobytes() + saved["responses"].tobytes())
+np.save("images.npy", saved["images"][saved["stimulus"]])
+dataset = direct.step("import-dataset", files=[Path("a.bin")], images=[Path("images.npy")])
+options = TINY | {"prior": "tiles", "metrics": "mae"}
+made = direct.experiment(dataset, [], ["nearest", "bvrm"], options)
+print((made.path / "report.json").read_text())
+"""
+
+
+def test_a_method_a_prior_a_metric_and_a_format_are_each_a_module_and_an_entry(
+    subject_file, tmp_path
+):
+    packages = ("client", "data", "models")
+    for folder in packages:
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    blocks = re.findall(
+        r"```\w+\n# (\S+)\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL
+    )
+    for name, code in blocks:
+        file = tmp_path / name
+        if file.exists():  # each catalogue ends with its list's closing bracket
+            *lines, bracket = file.read_text().splitlines(keepends=True)
+            code = "".join([*lines, code, bracket])
+        file.write_text(code)
+    shutil.copy(subject_file, tmp_path)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([*packages, str(ROOT)])}
+    output = subprocess.check_output(
+        [sys.executable, "-c", USE_THE_ADDITIONS], cwd=tmp_path, env=env
+    )
+    report = json.loads(output)
+    assert len(blocks) == 8
+    assert report["methods"]["nearest"]["metrics"]["judged_two_way"]["mean"] > 0.6
+    assert 0 < report["methods"]["bvrm"]["metrics"]["mae"]["mean"] < 1
+    assert "coloured tiles" in report["methods_paragraph"]

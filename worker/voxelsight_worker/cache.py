@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, undefer
 
-from voxelsight.catalogue import STEPS
-from voxelsight_store.export import describe
-from voxelsight_store.objects import file_path, outputs_path
+from voxelsight_store.objects import file_path
+from voxelsight_store.parts import Part, stored_files, unfold
 from voxelsight_store.store import Store
 from voxelsight_store.tables import File, Job
 
@@ -22,17 +20,6 @@ def files_in(folder: Path) -> dict[str, int]:
         for p in sorted(folder.rglob("*"))
         if p.is_file()
     }
-
-
-def _imported(description: dict[str, Any], folder: Path, job: Job) -> dict[str, Any]:
-    """An imported model holds its parts in folders of its own."""
-    parts = {
-        slot: [
-            _imported(part, folder / "parts" / slot / str(i), job) for i, part in enumerate(members)
-        ]
-        for slot, members in description["parts"].items()
-    }
-    return description | {"id": job.id, "path": str(folder), "parts": parts}
 
 
 class Cache:
@@ -64,38 +51,27 @@ class Cache:
         self.sizes[name] = self.sizes.pop(name)
         return self.folder / name
 
-    def provide(
-        self, session: Session, source: str, scratch: Path, check: Callable[[], None]
-    ) -> dict[str, Any]:
+    def provide(self, source: str, scratch: Path, check: Callable[[], None]) -> dict[str, Any]:
         """Fetch an input and its parts. Returns the fields of its `Input`."""
-        if file := session.scalar(select(File).where(File.id == source)):
-            session.commit()  # a long download must not hold a transaction open
-            folder = self._fetch(file.id, {"data": file_path(file)}, scratch, check)
-            return {
-                "id": file.id,
-                "kind": "file",
-                "name": file.name,
-                "key": file.sha256,
-                "path": str(folder / "data"),
-            }
-        job = session.scalars(
-            select(Job).where(Job.id == source).options(undefer(Job.summary), undefer(Job.files))
-        ).one()
-        session.commit()
-        folder = self._fetch(
-            job.id,
-            {path: f"{outputs_path(job)}/{path}" for path in job.files or {}},
-            scratch,
-            check,
-        )
-        if job.kind == "import-model":
-            return _imported(job.summary or {}, folder, job)
-        parts = {
-            slot: [self.provide(session, part, scratch, check) for part in ids]
-            for slot, ids in job.inputs.items()
-            if STEPS[job.kind].inputs[slot].kept
+
+        def fields(part: Part) -> dict[str, Any]:
+            paths = {name: path for name, (path, _) in stored_files(part.job).items()}
+            folder = self._fetch(part.job.id, paths, scratch, check) / part.folder
+            parts = {slot: list(map(fields, members)) for slot, members in part.parts.items()}
+            return part.about | {"id": part.job.id, "path": str(folder), "parts": parts}
+
+        with self.store.sessions() as session:  # a long download must not hold it open
+            found = session.scalar(select(File).where(File.id == source)) or unfold(session, source)
+        if isinstance(found, Part):
+            return fields(found)
+        path = self._fetch(source, {"data": file_path(found)}, scratch, check) / "data"
+        return {
+            "id": source,
+            "kind": "file",
+            "name": found.name,
+            "key": found.sha256,
+            "path": str(path),
         }
-        return describe(job) | {"id": job.id, "path": str(folder), "parts": parts}
 
     def trim(self) -> None:
         """Between jobs: drop what was deleted, then the oldest past the limit."""

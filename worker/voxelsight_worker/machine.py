@@ -18,7 +18,7 @@ USUAL = ["resnet18", "resnet50", "dinov2"]
 
 def manage_weights(action: str, arguments: list[str]) -> dict[str, str]:
     names = (
-        list(weights.SOURCES)
+        list(weights.sources())
         if action == "list"
         else arguments[:1]
         if action == "add"
@@ -31,7 +31,7 @@ def manage_weights(action: str, arguments: list[str]) -> dict[str, str]:
     return {
         name: (
             f"{'present' if weights.path(name).exists() else 'missing'}  "
-            f"{weights.SOURCES[name].address}"
+            f"{weights.sources()[name].address}"
         )
         for name in names
     }
@@ -47,7 +47,7 @@ def doctor() -> tuple[dict[str, str], bool]:
         if unused
         else f"{device} ({compute.dtype})"
     }
-    missing = [name for name in weights.SOURCES if not weights.path(name).exists()]
+    missing = [name for name in weights.sources() if not weights.path(name).exists()]
     found["weights"] = (
         f"not yet downloaded: {', '.join(missing)}; `voxelsight weights pull NAME` does that"
         if missing

@@ -20,7 +20,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from voxelsight.catalogue import STEPS, resolve
+from voxelsight.catalogue import resolve
+from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError, Stopped, VoxelsightError
 from voxelsight.schemas.selection import Selection
 from voxelsight.schemas.work import Input, Monitor, Work
@@ -104,8 +105,7 @@ def run(job: Message, link: Link) -> Message:
             job["save_every"],
         ),
     )
-    summary: Message = resolve(step.function)(work)
-    return json.loads(json.dumps(summary), parse_constant=lambda _: None)  # type: ignore[no-any-return]
+    return json.loads(json.dumps(step.run(work)), parse_constant=lambda _: None)  # type: ignore[no-any-return]
 
 
 def outcome(job: Message, link: Link) -> Message:

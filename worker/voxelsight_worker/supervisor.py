@@ -104,14 +104,10 @@ class Supervisor:
         out, checkpoints = self.scratch / "out", self.scratch / "checkpoints"
         out.mkdir(parents=True)
         checkpoints.mkdir()
-        with self.store.sessions() as session:
-            inputs = {
-                slot: [
-                    self.cache.provide(session, source, self.scratch, heartbeat.check)
-                    for source in ids
-                ]
-                for slot, ids in job.inputs.items()
-            }
+        inputs = {
+            slot: [self.cache.provide(source, self.scratch, heartbeat.check) for source in ids]
+            for slot, ids in job.inputs.items()
+        }
         for path in objects.paths(checkpoints_path(job)):
             objects.fetch(path, checkpoints / path.rpartition("/")[2])
         fields = {

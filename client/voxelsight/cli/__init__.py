@@ -1,17 +1,16 @@
 """The `voxelsight` command."""
 
-import importlib
 import sys
 
+from voxelsight.catalogue import resolve
 from voxelsight.cli.parser import make_parser
 from voxelsight.schemas.errors import InputError, VoxelsightError
 
 
 def main() -> None:
     arguments = make_parser().parse_args()
-    module, function = arguments.handler.split(":")  # imported late, so that --help is quick
     try:
-        getattr(importlib.import_module(f"voxelsight.cli.{module}"), function)(arguments)
+        resolve(f"voxelsight.cli.{arguments.handler}")(arguments)  # late, so that --help is quick
     except BrokenPipeError:
         sys.exit(0)
     except (VoxelsightError, OSError) as error:

@@ -2,15 +2,14 @@
 
 import sys
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from voxelsight.cli import display, values
 from voxelsight.client import Client
 from voxelsight.home import weights_file
-from voxelsight.presets import flatten, settle, validate
+from voxelsight.presets import flatten, settle
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.resources import Job, StudyRequest
+from voxelsight.schemas.resources import Job
 
 DEMO = {"generator.steps": 900}
 
@@ -36,7 +35,7 @@ def _deliver(client: Client, job: Job, arguments: Namespace) -> None:
     display.answer(arguments, job.model_dump(mode="json") | {"folder": str(folder)}, lines)
 
 
-def _recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
+def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
     """`base` with the flags over it. Mistakes show now, not after an upload or a day's training."""
     flags = {"methods": arguments.method, "preset": arguments.preset, "name": arguments.name}
     given = values.overrides(arguments)
@@ -50,7 +49,7 @@ def _recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
     return base | {name: value for name, value in flags.items() if value} | {"options": options}
 
 
-def _launch(client: Client, collection: str, body: dict[str, Any], arguments: Namespace) -> None:
+def launch(client: Client, collection: str, body: dict[str, Any], arguments: Namespace) -> None:
     if arguments.dry_run:
         steps = client.request("POST", "/v1/plans", json=body)
         needed = sorted({name for step in steps for name in step["weights"]})
@@ -78,11 +77,11 @@ def _launch(client: Client, collection: str, body: dict[str, Any], arguments: Na
 def demo(arguments: Namespace) -> None:
     client, recipe = (
         Client(),
-        _recipe(arguments, {"preset": "quick", "options": DEMO, "name": "demo"}),
+        make_recipe(arguments, {"preset": "quick", "options": DEMO, "name": "demo"}),
     )
     dataset = client.wait(client.submit("simulate", name="simulated subject"))
     shapes = client.wait(client.submit("draw-images", name="drawn shapes"))
-    _launch(
+    launch(
         client,
         "experiments",
         recipe | {"dataset": dataset.id, "image_sets": [shapes.id]},
@@ -93,7 +92,7 @@ def demo(arguments: Namespace) -> None:
 def run(arguments: Namespace) -> None:
     client, recipe = (
         Client(),
-        _recipe(arguments, {"seed": arguments.seed, "generator": arguments.generator}),
+        make_recipe(arguments, {"seed": arguments.seed, "generator": arguments.generator}),
     )
     dataset = client.dataset(**values.data_flags(arguments))
     for warning in (dataset.summary or {})["warnings"]:
@@ -101,61 +100,7 @@ def run(arguments: Namespace) -> None:
     extra = [
         client.image_set(path, fit=arguments.fit or "crop").id for path in arguments.extra_images
     ]
-    _launch(client, "experiments", recipe | {"dataset": dataset.id, "image_sets": extra}, arguments)
-
-
-def _source(client: Client, entry: Any, folder: Path, images: bool) -> str:
-    """A study's subject or image set: a stored one, a simulated or drawn one, or files."""
-
-    def located(paths: Any) -> Any:
-        if isinstance(paths, dict):
-            return {name: located(path) for name, path in paths.items()}
-        return (
-            [located(path) for path in paths]
-            if isinstance(paths, list)
-            else folder / Path(paths).expanduser()
-        )
-
-    match entry:
-        case {"id": str(ref)}:
-            return ref
-        case {"draw": dict(options)} if images:
-            return client.wait(client.submit("draw-images", options=options)).id
-        case str() if images:
-            return client.image_set(located(entry)).id
-        case {"simulate": dict(options)} if not images:
-            inputs = (
-                {"images": client.image_set(located(entry["images"]))} if "images" in entry else {}
-            )
-            return client.wait(client.submit("simulate", inputs, options)).id
-        case {"files": files, **rest} if not images:
-            paths = {
-                name: located(value)
-                for name, value in rest.items()
-                if name in ("images", "trials", "mask", "rois")
-            }
-            flags: dict[Any, Any] = rest | paths
-            return client.dataset(located(files), **flags).id
-    wanted = "a path, `draw` or `id`" if images else "a table with `files`, `simulate` or `id`"
-    raise InputError(f"{entry} must be {wanted}.")
-
-
-def study(arguments: Namespace) -> None:
-    client, content, folder = Client(), values.read_toml(arguments.file), arguments.file.parent
-    subjects, extra = content.pop("subjects", None), content.pop("extra_images", [])
-    if not isinstance(subjects, dict):
-        raise InputError(f"{arguments.file} names no subjects. Add a table such as [subjects.S1].")
-    content["sweep"] = flatten(content.get("sweep", {}))
-    validate(StudyRequest, content | {"subjects": dict.fromkeys(subjects, "to come")})
-    recipe = _recipe(arguments, content)
-    recipe["subjects"] = {
-        label: _source(client, entry, folder, False) for label, entry in subjects.items()
-    }
-    recipe["image_sets"] = [
-        _source(client, entry, folder, True)
-        for entry in (extra if isinstance(extra, list) else [extra])
-    ]
-    _launch(client, "studies", recipe, arguments)
+    launch(client, "experiments", recipe | {"dataset": dataset.id, "image_sets": extra}, arguments)
 
 
 def inspect(arguments: Namespace) -> None:

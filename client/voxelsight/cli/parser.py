@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from voxelsight import __version__
+from voxelsight.catalogue.priors import PRIORS
 
 Parser = argparse.ArgumentParser
 COLLECTIONS = ("datasets", "image-sets", "models", "results", "files")
@@ -77,10 +78,10 @@ def _experiment_flags(parser: Parser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="ridge, hsgan, bvrm or hybrid; default: all",
+        help="such as ridge, hsgan, bvrm or hybrid; default: all",
     )
     add("--preset", choices=["quick", "standard", "paper"], help="default: the server's")
-    add("--prior", metavar="NAME", help="what GAN-BVRM searches: biggan, images or generator")
+    add("--prior", metavar="NAME", help=f"what GAN-BVRM searches: {', '.join(PRIORS)}")
     add(
         "--set",
         action="append",
@@ -116,7 +117,7 @@ def _science_commands(commands: Any) -> None:
     )
     run.add_argument("--generator", metavar="MODEL", help="use this trained generator")
     run.add_argument("--seed", type=int, default=0)
-    study = _command(commands, "study", "experiments:study", "compare subjects, folds and options")
+    study = _command(commands, "study", "study:study", "compare subjects, folds and options")
     study.add_argument("file", type=Path, metavar="FILE.toml")
     _experiment_flags(study)
     inspect = _command(

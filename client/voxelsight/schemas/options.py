@@ -1,8 +1,11 @@
 """Every option of every step, declared once. The defaults are the `standard` preset."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from voxelsight.catalogue.metrics import METRICS
+from voxelsight.catalogue.priors import PRIORS
 
 
 def _split_commas(value: object) -> object:
@@ -22,7 +25,12 @@ Backbone = Literal["resnet18", "resnet50"]
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 Fit = Literal["crop", "pad", "stretch"]
-PriorName = Literal["biggan", "images", "generator"]
+# Literals of the catalogue's names, which a type checker cannot list.
+if TYPE_CHECKING:
+    PriorName = str
+    MetricName = str
+else:
+    PriorName, MetricName = Literal[(*PRIORS, "auto")], Literal[tuple(METRICS)]
 
 
 class Options(BaseModel):
@@ -126,7 +134,7 @@ class SimulateOptions(Options):
         return self
 
 
-class RidgeOptions(Options):
+class PictureOptions(Options):
     size: Size = 128
 
 
@@ -239,8 +247,9 @@ class CategoryOptions(Schedule):
 
 
 class BankOptions(Options):
-    prior: PriorName | Literal["auto"] = Field(
-        "biggan", description="What to search. Auto: the extra images, or else the generator."
+    prior: PriorName = Field(
+        "biggan",
+        description=f"One of {', '.join(PRIORS)}. Auto: the extra images, or else the generator.",
     )
     candidates: int = Field(
         102_400,
@@ -253,8 +262,11 @@ class BankOptions(Options):
         [], description="The ImageNet classes that BigGAN draws from. Default: all."
     )
 
+    def chosen_prior(self, has_images: bool) -> str:
+        return self.prior if self.prior != "auto" else "images" if has_images else "generator"
+
     def weights(self) -> set[str]:
-        return {"biggan"} if self.prior == "biggan" else set()
+        return set() if self.prior == "auto" else set(PRIORS[self.prior].weights)
 
 
 class RankerOptions(Options):
@@ -292,12 +304,9 @@ class ReconstructOptions(Options):
     controls: bool = Field(True, description="Also reconstruct from noise and from true latents.")
 
 
-ExtraMetric = Literal["lpips", "alexnet", "inception", "clip", "efficientnet", "swav"]
-
-
 class ReportOptions(Options):
-    metrics: Annotated[list[ExtraMetric], Commas] = Field(
-        [], description="Further metrics. Those whose weights are missing are marked unavailable."
+    metrics: Annotated[list[MetricName], Commas] = Field(
+        [], description=f"Further metrics, of {', '.join(METRICS)}."
     )
     n_way: Annotated[list[Annotated[int, Field(ge=3)]], Commas] = Field(
         [5, 10], description="Sizes of the n-way identification tasks."

@@ -19,6 +19,7 @@ Ids = Annotated[
     list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
 UNFINISHED = ("queued", "running")
+MANIFEST, EXPORT_FORMAT = "voxelsight-model.json", 1
 
 
 def _example(**body: Any) -> ConfigDict:
@@ -175,9 +176,8 @@ class Problem(BaseModel):
 
 
 class ExportedModel(Options):
-    """The manifest in an exported model's file."""
+    """The manifest in an exported model's file, which also gives its `format` at the top."""
 
-    format: Literal[1] = Field(1, exclude=True)
     kind: str
     name: str
     key: str

@@ -1,23 +1,22 @@
 """One module for each kind of file that labs bring."""
 
+from typing import Any
+
+from voxelsight.catalogue import resolve
+from voxelsight.catalogue.formats import FORMATS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import IMAGE_ENDINGS, ImportOptions
-from voxelsight_data.arrays import CONTAINERS, open_container
+from voxelsight_data.archives import Member, Scratch
+from voxelsight_data.arrays import CONTAINERS, Container, open_container
 from voxelsight_data.pictures import ImageFiles, Pictures
-from voxelsight_data.readers import bdata, figures, imaging, kay, named, nsd, spreadsheet
+from voxelsight_data.readers import named, spreadsheet
 from voxelsight_data.recording import Recording
-from voxelsight_data.sources import Member, Scratch, Source, reading
+from voxelsight_data.sources import Source, reading
 
-# Each takes a file of named arrays, and gives None if the layout is not its own.
-STIMULUS_LAYOUTS = (kay.read_vim1_stimuli, nsd.read_stimuli)
-RESPONSE_LAYOUTS = (
-    bdata.read,
-    kay.read_vim1,
-    kay.read_neuromatch,
-    figures.read_van_gerven,
-    figures.read_miyawaki,
-    nsd.read_betas,
-)
+
+def _by_layout(file: Container, options: ImportOptions, stimuli: bool) -> Any:
+    layouts = [entry for entry in FORMATS if not entry.signatures and entry.stimuli == stimuli]
+    return next(filter(None, (resolve(entry.reader)(file, options) for entry in layouts)), None)
 
 
 def read_file(
@@ -25,8 +24,10 @@ def read_file(
 ) -> Recording | Pictures:
     """A file's responses, or its images if it is a data set's file of stimuli."""
     with reading(source.name):
-        if source.kind in imaging.KINDS:
-            return imaging.read(source, beside, scratch)
+        for entry in FORMATS:
+            if source.kind in entry.signatures:
+                found: Recording | Pictures = resolve(entry.reader)(source, beside, scratch)
+                return found
         if source.kind == "image":
             raise InputError(
                 f"{source.name} is an image, not responses.\nGive the stimuli with --images."
@@ -34,10 +35,13 @@ def read_file(
         if source.kind not in CONTAINERS:
             return spreadsheet.read(source)
         file = open_container(source, scratch)
-        for layout in () if options.responses_array else (*RESPONSE_LAYOUTS, *STIMULUS_LAYOUTS):
-            if found := layout(file, options):
-                return found
-        return named.read(file, options)
+        if options.responses_array:
+            return named.read(file, options)
+        return (
+            _by_layout(file, options, False)
+            or _by_layout(file, options, True)
+            or named.read(file, options)
+        )
 
 
 def read_pictures(sources: list[Source], options: ImportOptions, scratch: Scratch) -> Pictures:
@@ -45,8 +49,7 @@ def read_pictures(sources: list[Source], options: ImportOptions, scratch: Scratc
     if len(sources) == 1 and sources[0].kind in CONTAINERS:
         with reading(label):
             file = open_container(sources[0], scratch)
-            found = (layout(file, options) for layout in STIMULUS_LAYOUTS)
-            return next(filter(None, found), None) or named.read_images(file, options)
+            return _by_layout(file, options, True) or named.read_images(file, options)
     members = []
     for source in sources:
         if source.kind == "image":

@@ -10,11 +10,12 @@ import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data import limits
+from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import Lazy
 from voxelsight_data.dataset import Array, pixel_hash
 from voxelsight_data.readers.nsd import scale_of
 from voxelsight_data.recording import Recording, from_arrays
-from voxelsight_data.sources import Scratch, Source
+from voxelsight_data.sources import Source
 
 KINDS = ("nifti", "gifti")
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from voxelsight.schemas.options import EncoderOptions
 from voxelsight_data.dataset import Array
-from voxelsight_models.compute import grey
+from voxelsight_models.pictures import grey
 
 
 def _radius(side: int, device: torch.device | None = None) -> Tensor:

@@ -7,11 +7,12 @@ from pathlib import Path
 from torch import Tensor
 
 from voxelsight.schemas.options import EncoderOptions
-from voxelsight_models.compute import Compute, resize
+from voxelsight_models.compute import Compute
 from voxelsight_models.encoding.appearance import Appearance
 from voxelsight_models.encoding.etecrm import Etecrm
 from voxelsight_models.encoding.evaluator import Evaluator
 from voxelsight_models.encoding.ridge import FrozenFeatures
+from voxelsight_models.pictures import resize
 from voxelsight_models.storage import load_facts, load_tensors, save_model
 
 

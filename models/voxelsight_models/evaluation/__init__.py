@@ -1,1 +1,1 @@
-"""Metrics, controls and statistics."""
+"""Scoring, controls and statistics."""

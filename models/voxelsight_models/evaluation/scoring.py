@@ -8,7 +8,7 @@ import torch
 from voxelsight.schemas.work import Monitor
 from voxelsight_data.dataset import Array
 from voxelsight_models.compute import Compute
-from voxelsight_models.evaluation.metrics import Family
+from voxelsight_models.metrics import Family
 
 Scores = dict[str, Array]  # by metric: (pairs,) if paired, (pairs, stimuli) similarities if two-way
 

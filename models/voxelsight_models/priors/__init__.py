@@ -5,6 +5,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from voxelsight.schemas.work import Input
+
+Parts = dict[str, list[Input]]  # a bank's inputs
+
 
 class Prior(Protocol):
     side: int  # of the pictures that it renders

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from voxelsight.schemas.options import BankOptions
 from voxelsight_models import weights
-from voxelsight_models.compute import Compute
+from voxelsight_models.compute import Compute, best_compute
+from voxelsight_models.priors import Parts
 from voxelsight_models.priors.layers import Affine, FusedConv
 
 NOISE = 128
@@ -19,6 +21,16 @@ TOLERANCE = 1e-2
 SMALL_BLOCKS = 6  # those that take at most 16 x 16 pixels
 CPU_PICTURES = 2
 log = logging.getLogger(__name__)
+
+
+def _package() -> Any:
+    from pytorch_pretrained_biggan import BigGAN, BigGANConfig
+
+    return BigGAN(BigGANConfig())
+
+
+ADDRESS = "https://s3.amazonaws.com/models.huggingface.co/biggan/biggan-deep-128-pytorch_model.bin"
+WEIGHTS = {"biggan": weights.Source(ADDRESS, _package)}
 
 
 def _weight(layer: Any) -> Tensor:
@@ -205,3 +217,7 @@ class BigGanPrior:
 
     def render(self, codes: Tensor) -> Tensor:
         return torch.cat([self.network(part) for part in codes.split(self.batch)])
+
+
+def open_prior(options: BankOptions, parts: Parts) -> BigGanPrior:
+    return BigGanPrior(best_compute(), options.classes)

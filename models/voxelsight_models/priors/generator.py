@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
-from voxelsight_models.hsgan.stored import StoredGenerator
+from voxelsight.schemas.options import BankOptions
+from voxelsight_models.compute import best_compute
+from voxelsight_models.hsgan.stored import StoredGenerator, load_generator
+from voxelsight_models.priors import Parts
 
 
 class GeneratorPrior:
@@ -16,3 +19,7 @@ class GeneratorPrior:
 
     def render(self, codes: Tensor) -> Tensor:
         return self.generator.render(self.generator.mean + codes.float() @ self.generator.basis)
+
+
+def open_prior(options: BankOptions, parts: Parts) -> GeneratorPrior:
+    return GeneratorPrior(load_generator(parts["generator"][0].path, best_compute()))

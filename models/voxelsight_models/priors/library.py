@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from voxelsight_data.dataset import Array
-from voxelsight_models.compute import Compute
+from voxelsight.schemas.options import BankOptions
+from voxelsight_data.dataset import Array, ImageSet
+from voxelsight_models.compute import Compute, best_compute
+from voxelsight_models.priors import Parts
 
 
 class LibraryPrior:
@@ -29,3 +31,7 @@ class LibraryPrior:
                     images[codes[mine, 1].cpu().numpy()], self.side
                 )
         return pictures
+
+
+def open_prior(options: BankOptions, parts: Parts) -> LibraryPrior:
+    return LibraryPrior([ImageSet.open(s.path).images for s in parts["images"]], best_compute())

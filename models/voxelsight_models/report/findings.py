@@ -9,16 +9,19 @@ import numpy as np
 import torch
 
 from voxelsight import __version__
-from voxelsight.catalogue import STEPS
+from voxelsight.catalogue import resolve
+from voxelsight.catalogue.metrics import METRICS
+from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.options import ReportOptions
 from voxelsight.schemas.work import Monitor, Summary
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_models import weights
 from voxelsight_models.compute import best_compute, exact_compute
-from voxelsight_models.evaluation import metrics, protocol, statistics
+from voxelsight_models.evaluation import protocol, statistics
 from voxelsight_models.evaluation.protocol import HEADLINE, Design
 from voxelsight_models.evaluation.scoring import Pairing, score
-from voxelsight_models.report.results import Result
+from voxelsight_models.metrics import Family, judge, pixels
+from voxelsight_models.results import Result
 
 MEAN, RIDGE, NOISE, SHUFFLED, CEILING = (
     "the mean training image",
@@ -39,15 +42,14 @@ def versions() -> Summary:
     }
 
 
-def _families(
-    size: int, side: int, options: ReportOptions
-) -> tuple[list[metrics.Family], dict[str, str]]:
+def _families(size: int, side: int, options: ReportOptions) -> tuple[list[Family], dict[str, str]]:
     """The metrics to compute, and why each of the others that were asked for cannot be."""
-    families, unavailable = [metrics.JUDGE, metrics.pixel_family(size, side)], dict[str, str]()
+    families, unavailable = [judge.FAMILY, pixels.family(size, side)], dict[str, str]()
     for name in dict.fromkeys(options.metrics):
+        family: Family = resolve(f"{METRICS[name]}:FAMILY")
         try:
-            weights.pull(metrics.OPT_IN[name].network or "")
-            families.append(metrics.OPT_IN[name])
+            weights.require(filter(None, [family.network]))
+            families.append(family)
         except weights.MissingWeights as error:
             unavailable[name] = str(error)
     return families, unavailable
@@ -81,7 +83,7 @@ def _best_ten(
     result: Result,
     stimuli: Array,
     design: Design,
-    family: metrics.Family,
+    family: Family,
     resamples: int,
     monitor: Monitor,
 ) -> Summary:
@@ -194,7 +196,7 @@ def evaluate(
         for name, (label, settings) in protocol.derived_metrics(design, options).items()
     }
     return {
-        "metrics": {metric.name: described[metric.name] for metric in metrics.JUDGE.metrics}
+        "metrics": {metric.name: described[metric.name] for metric in judge.FAMILY.metrics}
         | derived
         | described,
         "unavailable": unavailable,

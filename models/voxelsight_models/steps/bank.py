@@ -1,48 +1,35 @@
 """Building a candidate bank, as a step."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
+from voxelsight.catalogue import resolve
+from voxelsight.catalogue.priors import PRIORS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import BankOptions
-from voxelsight.schemas.work import Input, Summary, Work
-from voxelsight_data.copies import fingerprints
-from voxelsight_data.dataset import ImageSet
+from voxelsight.schemas.work import Summary, Work
 from voxelsight_models.bvrm.bank import build_bank
 from voxelsight_models.compute import best_compute
 from voxelsight_models.encoding.encoder import load_encoder
-from voxelsight_models.hsgan.stored import load_generator
-from voxelsight_models.priors import Prior
-from voxelsight_models.priors.biggan import BigGanPrior
-from voxelsight_models.priors.generator import GeneratorPrior
+from voxelsight_models.priors import Parts, Prior
 from voxelsight_models.priors.library import LibraryPrior
-from voxelsight_models.steps.inputs import dataset_of, extra_images, refuse_seen, stimuli_of
-
-Parts = dict[str, list[Input]]
-PRIORS: dict[str, Callable[[BankOptions, Parts], Prior]] = {
-    "biggan": lambda options, _: BigGanPrior(best_compute(), options.classes),
-    "generator": lambda _, parts: GeneratorPrior(
-        load_generator(parts["generator"][0].path, best_compute())
-    ),
-    "images": lambda _, parts: LibraryPrior(
-        [ImageSet.open(s.path).images for s in parts["images"]], best_compute()
-    ),
-}
+from voxelsight_models.report.wording import Description, unlike_the_paper
+from voxelsight_models.steps.inputs import (
+    extra_images,
+    prints_of_tests,
+    refuse_seen,
+)
 
 
 def open_prior(options: BankOptions, parts: Parts) -> tuple[str, Prior]:
-    name = (
-        options.prior if options.prior != "auto" else "images" if "images" in parts else "generator"
-    )
-    if name in ("images", "generator") and name not in parts:
-        raise InputError(f"A bank with the prior `{name}` needs the input `{name}`.")
-    return name, PRIORS[name](options, parts)
+    name = options.chosen_prior("images" in parts)
+    if (takes := PRIORS[name].takes) and takes not in parts:
+        raise InputError(f"A bank with the prior `{name}` needs the input `{takes}`.")
+    return name, resolve(f"{PRIORS[name].module}:open_prior")(options, parts)
 
 
 def build(work: Work[BankOptions]) -> Summary:
-    compute, dataset = best_compute(), dataset_of(work)
+    compute = best_compute()
     name, prior = open_prior(work.options, work.inputs)
     count, copied = work.options.candidates, list[str]()
     if isinstance(prior, LibraryPrior):
@@ -58,7 +45,7 @@ def build(work: Work[BankOptions]) -> Summary:
                 "Give extra images that are not the stimuli."
             )
     for generator in work.all("generator"):
-        refuse_seen(generator, fingerprints(dataset.images[stimuli_of(work, dataset, "test")]))
+        refuse_seen(generator, prints_of_tests(work))
     seed = hash((work.seed, *work.options.classes))
     build_bank(
         prior,
@@ -70,3 +57,15 @@ def build(work: Work[BankOptions]) -> Summary:
         seed,
     )
     return {"prior": name, "candidates": count, "copies_left_out": copied}
+
+
+def describe(options: BankOptions, summary: Summary) -> Description:
+    prior = PRIORS[summary["prior"]]
+    searched_whole = ["candidates"] * (prior.takes == "images")
+    departures = unlike_the_paper("bank", options, "category", "classes", *searched_whole)
+    if summary["prior"] == "biggan":
+        departures.append(
+            "The BigGAN is BigGAN-deep-128, not plain BigGAN-128. Trials of one category share "
+            "their candidates."
+        )
+    return Description(f"Candidates came from {prior.label}.", departures)

@@ -15,6 +15,7 @@ from voxelsight_data.dataset import Dataset
 from voxelsight_models.backbones import resnet
 from voxelsight_models.bvrm.categories import CategoryDecoder, fit_categories
 from voxelsight_models.compute import best_compute
+from voxelsight_models.report.wording import Description, unlike_the_paper
 from voxelsight_models.steps.inputs import subject_of
 from voxelsight_models.storage import load_facts, load_tensors, save_model
 
@@ -79,3 +80,16 @@ def decode_categories(folder: Path, responses: Tensor) -> list[str]:
     )
     model.load_state_dict(tensors)
     return [facts["names"][number] for number in model.eval()(responses).argmax(1).tolist()]
+
+
+def describe(options: CategoryOptions, summary: Summary) -> Description:
+    labelled = ", model-labelled by an ImageNet classifier," * (options.source == "classifier")
+    return Description(
+        f"A bidirectional LSTM decoded {len(summary['categories'])} categories{labelled} from up "
+        f"to {options.voxels} voxels of each region.",
+        [
+            *unlike_the_paper("categories", options, "classes", "classifier"),
+            "The map from categories to ImageNet classes is not the paper's, which is not "
+            "public. Voxels are chosen by their variance between categories.",
+        ],
+    )

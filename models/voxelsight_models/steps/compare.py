@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import CompareOptions
 from voxelsight.schemas.work import Summary, Work
@@ -64,7 +65,7 @@ def compare(work: Work[CompareOptions]) -> Summary:
         for cell, values in pooled.items()
     ]
     content = {
-        "format": 1,
+        "format": STEPS["compare"].format,
         "rows": rows,
         "metrics": described,
         "warnings": list(dict.fromkeys(warnings)),

@@ -3,17 +3,18 @@
 import torch
 from torch import Tensor
 
-from voxelsight.schemas.options import DecoderOptions
+from voxelsight.schemas.options import DecoderOptions, Schedule
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
-from voxelsight_data.copies import fingerprints
 from voxelsight_data.dataset import Array
 from voxelsight_data.regions import HIGHER
-from voxelsight_models.compute import best_compute, in_even_batches, to_uint8
+from voxelsight_models.compute import best_compute, in_even_batches
 from voxelsight_models.hsgan.networks import Decoder
 from voxelsight_models.hsgan.stages import decoder_training, encode, fit_ridge_decoder
 from voxelsight_models.hsgan.stored import StoredDecoder, load_decoder, load_generator
+from voxelsight_models.pictures import to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
-from voxelsight_models.steps.inputs import refuse_seen, stimuli_of, subject_of
+from voxelsight_models.report.wording import Description, length, unlike_the_paper
+from voxelsight_models.steps.inputs import prints_of_tests, refuse_seen, subject_of
 from voxelsight_models.subject import Scaling
 from voxelsight_models.training import Curves, train
 
@@ -22,10 +23,7 @@ RESTORED_SPREAD = 0.8  # of the true latents'; regression shrinks toward the mea
 
 def train_decoder(work: Work[DecoderOptions]) -> Summary:
     options, subject, compute = work.options, subject_of(work), best_compute()
-    refuse_seen(
-        work.one("generator"),
-        fingerprints(subject.dataset.images[stimuli_of(work, subject.dataset, "test")]),
-    )
+    refuse_seen(work.one("generator"), prints_of_tests(work))
     model = load_generator(work.one("generator").path, compute).model
     higher = sorted({column for area in HIGHER for column in subject.areas.get(area, [])})
     torch.manual_seed(work.seed)
@@ -63,6 +61,24 @@ def train_decoder(work: Work[DecoderOptions]) -> Summary:
         )
     StoredDecoder(network, centre, gain).save(work.out, subject.voxels, options)
     return subject.save(work.out) | {"gain": gain, "higher_voxels": len(higher), "curves": curves}
+
+
+def describe(options: DecoderOptions, summary: Summary) -> Description:
+    mapped = (
+        f"mapped {summary['voxels']:,} voxels to its latents, which were stretched from their "
+        f"mean by {summary['gain']:.2f}."
+    )
+    if options.model == "ridge":
+        departures = unlike_the_paper("decoder", options, "blocks", *Schedule.model_fields)
+        return Description(f"Ridge regression {mapped}", departures)
+    return Description(
+        f"A residual network {options.hidden:,} wide, trained for {length(options)}, {mapped}",
+        [
+            *unlike_the_paper("decoder", options, "blocks"),
+            "The decoder's schedule is a cosine, its weight decay is decoupled, and validation "
+            "stimuli are kept out of its training.",
+        ],
+    )
 
 
 class HsGan:

@@ -1,9 +1,10 @@
 """Fitting an encoder, as a step."""
 
-from voxelsight.schemas.options import EncoderOptions
+from voxelsight.schemas.options import EncoderOptions, Schedule
 from voxelsight.schemas.work import Summary, Work
 from voxelsight_models.compute import best_compute
 from voxelsight_models.encoding.fitting import fit_encoder
+from voxelsight_models.report.wording import NETWORKS, Description, length, unlike_the_paper
 from voxelsight_models.steps.inputs import subject_of
 
 
@@ -13,3 +14,26 @@ def fit(work: Work[EncoderOptions]) -> Summary:
     encoder, summary = fit_encoder(subject, work.options, best_compute(), work.monitor, work.seed)
     encoder.save(work.out)
     return subject.save(work.out) | summary
+
+
+def describe(options: EncoderOptions, summary: Summary) -> Description:
+    if options.model == "ridge":
+        model = f"ridge regression on {NETWORKS[options.backbone]} features"
+        departures = unlike_the_paper(
+            "encoder", options, "grey", "aperture", *Schedule.model_fields
+        )
+    else:
+        model = f"a convolutional network (ETECRM) trained for {length(options)}"
+        departures = [
+            *unlike_the_paper("encoder", options, "grey", "aperture"),
+            "An ETECRM encoder's checkpoint is chosen on validation stimuli, not on the test "
+            "set, and its weight decay is decoupled.",
+        ]
+    compared = {"whitened": "a noise-whitened Gaussian likelihood", "mse": "mean squared error"}
+    return Description(
+        f"Responses were predicted from images by {model} (median held-out r "
+        f"{summary['median_r']:.2f}), and compared by {compared[options.evaluator]} over the "
+        f"{summary['voxels_kept']:,} voxels whose {options.select_on} r exceeded "
+        f"{summary['threshold']:g}.",
+        departures,
+    )

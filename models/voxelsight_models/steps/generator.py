@@ -14,6 +14,7 @@ from voxelsight_models.hsgan.networks import Autoencoder
 from voxelsight_models.hsgan.stages import encode, generator_training
 from voxelsight_models.hsgan.stored import StoredGenerator
 from voxelsight_models.regression import principal_axes
+from voxelsight_models.report.wording import NETWORKS, Description, length, unlike_the_paper
 from voxelsight_models.steps.inputs import dataset_of, extra_images, stimuli_of
 from voxelsight_models.training import train
 
@@ -66,3 +67,25 @@ def train_generator(work: Work[GeneratorOptions]) -> Summary:
         "trained_on": "extra images" if extra else "training stimuli",
         "copies_left_out": copied,
     }
+
+
+def describe(options: GeneratorOptions, summary: Summary) -> Description:
+    o, images = options, summary["images"]
+    perceptual = "LPIPS" if o.perceptual == "lpips" else f"{NETWORKS[o.backbone]} feature"
+    return Description(
+        f"The HS-GAN generator (Meng & Yang, 2024) was trained at {o.size} px on {images:,} "
+        f"{summary['trained_on']}, for {length(o)} with batches of {o.batch} and a learning rate "
+        f"of {o.learning_rate:g}, with {len(set(o.levels))} levels of {NETWORKS[o.backbone]} "
+        f"features, {NETWORKS.get(o.semantic, 'no')} semantic features, and pixel, {perceptual} "
+        f"and adversarial losses weighted {o.pixel_weight:g}, {o.perceptual_weight:g} and "
+        f"{o.adversarial_weight:g}.",
+        [
+            *unlike_the_paper("generator", o, "width"),
+            "The HS-GAN paper gives no channel counts; ours follow from generator.width.",
+            "Self-attention follows the first two doublings only, with keys pooled to 8 x 8.",
+            "Latents are standardised. Losses are means, not sums. The learning rate warms up "
+            "for at most 50 steps, and Adam's betas are 0.8 and 0.99.",
+            *[f"The generator saw {images:,} images, not 40,000 from ImageNet."]
+            * (images != 40_000),
+        ],
+    )

@@ -1,35 +1,54 @@
 """The hybrid as a step, and reconstructing with it."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from voxelsight.schemas.options import HybridOptions
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
-from voxelsight_models.compute import best_compute, gather, in_even_batches, to_uint8
+from voxelsight_models.compute import best_compute, gather, in_even_batches
 from voxelsight_models.encoding.encoder import load_encoder
 from voxelsight_models.hybrid import Expectation, fit_expectation, refine_latents
+from voxelsight_models.pictures import to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
+from voxelsight_models.report.wording import NETWORKS, Description
 from voxelsight_models.steps.decoder import HsGan
-from voxelsight_models.steps.inputs import extra_images, same_voxels, subject_of
+from voxelsight_models.steps.inputs import (
+    dataset_of,
+    expects,
+    extra_images,
+    same_voxels,
+    stimuli_of,
+)
 from voxelsight_models.storage import load_tensors, save_model
 
 MAX_IMAGES = 20_000
 
 
 def make(work: Work[HybridOptions]) -> Summary:
-    compute, subject = best_compute(), subject_of(work)
-    scaling = same_voxels(work.one("decoder"), work.one("encoder"))
+    compute, dataset, decoder = best_compute(), dataset_of(work), work.one("decoder")
+    same_voxels(decoder, work.one("encoder"))
     encoder = load_encoder(work.one("encoder").path, compute)
     sets, copied = extra_images(work)
-    sets.append((subject.dataset.images, subject.both.averaged().stimuli))
+    sets.append((dataset.images, np.array(stimuli_of(work, dataset, "train"), int)))
     images = gather(sets, max(work.options.input_size, encoder.options.input_size), MAX_IMAGES)
     expectation, curves = fit_expectation(
         images, encoder, work.options, compute, work.monitor, work.seed
     )
     save_model(work.out, expectation.state_dict())
-    summary = subject.save(work.out)
-    scaling.save(work.out)
-    return summary | {"images": len(images), "copies_left_out": copied, "curves": curves}
+    return expects(decoder) | {
+        "images": len(images),
+        "copies_left_out": copied,
+        "curves": curves,
+    }
+
+
+def describe(options: HybridOptions, summary: Summary) -> Description:
+    return Description(
+        f"The hybrid refined the decoded latents by {options.steps} gradient steps toward the "
+        f"{NETWORKS[options.backbone]} features and coarse layout expected of each response, as "
+        f"learnt from the encoder's predictions for {summary['images']:,} images."
+    )
 
 
 class Hybrid(HsGan):

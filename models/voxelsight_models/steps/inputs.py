@@ -1,13 +1,15 @@
 """Opening the inputs that several steps share."""
 
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.selection import stimuli_by_side
-from voxelsight.schemas.work import Input, Work
-from voxelsight_data.copies import find_copies, fingerprints
+from voxelsight.schemas.work import Input, Summary, Work
+from voxelsight_data.copies import find_copies, fingerprints, stored_fingerprints
 from voxelsight_data.dataset import Array, Dataset, ImageSet
 from voxelsight_models.compute import best_compute
 from voxelsight_models.hsgan.stored import load_generator
@@ -26,15 +28,25 @@ def stimuli_of(work: Work[Any], dataset: Dataset, side: str) -> list[int]:
     return stimuli_by_side(dataset.trials, work.selection)[side]
 
 
+@lru_cache(8)
+def prints_in(folder: Path) -> Array:
+    """Fingerprints of a dataset's or an image set's images, which several steps want."""
+    return stored_fingerprints(folder)
+
+
+def prints_of_tests(work: Work[Any]) -> Array:
+    return prints_in(work.one("dataset").path)[stimuli_of(work, dataset_of(work), "test")]
+
+
 def extra_images(work: Work[Any]) -> tuple[list[tuple[Array, Array]], list[str]]:
     """Each image set with its rows that copy no stimulus, and each copy's stimulus, by hash."""
     dataset = dataset_of(work) if work.all("dataset") else None
-    stimuli = fingerprints(dataset.images if dataset else np.empty(0))
+    stimuli = prints_in(work.one("dataset").path) if dataset else fingerprints(np.empty(0))
     sets, copied = [], []
     for source in work.all("images"):
         work.monitor.progress(0, "looking for copies of the stimuli")
         images = ImageSet.open(source.path).images
-        copies = dict(find_copies(fingerprints(images), stimuli))
+        copies = dict(find_copies(prints_in(source.path), stimuli))
         sets.append((images, np.delete(np.arange(len(images)), list(copies))))
         copied += [dataset.trials.hashes[stimulus] for stimulus in copies.values() if dataset]
     return sets, copied
@@ -57,3 +69,8 @@ def same_voxels(*models: Input) -> Scaling:
             "voxels.\nTrain them on one selection."
         )
     return scalings[0]
+
+
+def expects(model: Input) -> Summary:
+    """What a model that is built on this one must tell clients about its trials."""
+    return {name: model.summary[name] for name in ("space", "session_scaled")}

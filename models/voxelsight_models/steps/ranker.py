@@ -1,6 +1,7 @@
 """GAN-BVRM's last parts put together: decode a category, rank its bank, keep the best."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,14 +13,16 @@ from voxelsight.schemas.work import Input, Monitor, Summary, Work
 from voxelsight_data.copies import find_copies, fingerprints
 from voxelsight_data.dataset import Array
 from voxelsight_models.bvrm.bank import rank, read_bank
-from voxelsight_models.compute import best_compute, in_even_batches, resize, to_uint8
+from voxelsight_models.compute import best_compute, in_even_batches
 from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.pictures import resize, to_uint8
 from voxelsight_models.priors import Prior
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.refinement import refine
+from voxelsight_models.report.wording import Description, unlike_the_paper
 from voxelsight_models.steps.bank import open_prior
 from voxelsight_models.steps.categories import decode_categories
-from voxelsight_models.steps.inputs import same_voxels
+from voxelsight_models.steps.inputs import expects, same_voxels
 from voxelsight_models.storage import save_model
 from voxelsight_models.subject import Scaling
 
@@ -45,11 +48,28 @@ def make(work: Work[RankerOptions]) -> Summary:
         )
     same_voxels(encoder, *decoders).save(work.out)
     save_model(work.out, {})
-    shared = {name: encoder.summary[name] for name in ("space", "session_scaled")}
-    return shared | {
+    return expects(encoder) | {
         "candidates": sum(bank.summary["candidates"] for bank in banks),
         "by_category": None not in served,
     }
+
+
+def describe(options: RankerOptions, summary: Summary) -> Description:
+    searched = (
+        "those of the decoded category"
+        if summary["by_category"]
+        else "all of them, whatever the category"
+    )
+    refined = (
+        f", and the best was refined by {options.refine_steps} gradient steps if it had been "
+        "generated"
+    )
+    return Description(
+        f"For GAN-BVRM (Qiao et al., 2020), {summary['candidates']:,} candidates were encoded; "
+        f"each response, multiplied by {options.contrast:g}, ranked "
+        f"{searched}{refined * bool(options.refine_steps)}.",
+        unlike_the_paper("ranker", options),
+    )
 
 
 class Ranker:
@@ -108,53 +128,43 @@ class Ranker:
         kept = np.resize(places, self.options.keep).tolist()  # a tiny bank repeats itself
         return kept, self._show(codes[kept])
 
-    def __call__(self, targets: Targets, monitor: Monitor) -> Reconstruction:
-        measured, precision = self.encoder.evaluator.measure(targets.responses, targets.repeats)
-        decoders = self.model.parts.get("categories", [])
-        categories = (
-            decode_categories(decoders[0].path, targets.responses)
-            if decoders
-            else [""] * len(measured)
-        )
+    def _rank(
+        self, measured: Tensor, precision: Tensor, categories: list[str], monitor: Monitor
+    ) -> list[tuple[Tensor, Tensor]]:
+        """For each trial, the scores and codes of the best candidates in its category's bank."""
         searched = [category if category in self.banks else None for category in categories]
         ranked: dict[int, tuple[Tensor, Tensor]] = {}
         for name in dict.fromkeys(searched):
             monitor.progress(len(ranked) / len(searched) / 2, "ranking candidates")
             rows = [row for row, own in enumerate(searched) if own == name]
             chunks = read_bank(self.banks[name].path, self.compute.device)
-            scores, codes = rank(
-                self.options.contrast * measured[rows],
-                precision[rows],
-                chunks,
-                self.options.keep + SPARE,
-            )
+            stretched = self.options.contrast * measured[rows]
+            scores, codes = rank(stretched, precision[rows], chunks, self.options.keep + SPARE)
             ranked |= {row: (scores[i], codes[i]) for i, row in enumerate(rows)}
-        candidates, best_scores, copies = [], [], []
-        for row, (scores, codes) in sorted(ranked.items()):
+        return [ranked[row] for row in range(len(searched))]
+
+    def __call__(self, targets: Targets, monitor: Monitor) -> Reconstruction:
+        measured, precision = self.encoder.evaluator.measure(targets.responses, targets.repeats)
+        details: dict[str, list[Any]] = {"scores": [], "copies_skipped": []}
+        for decoder in self.model.parts.get("categories", []):
+            details["decoded_category"] = decode_categories(decoder.path, targets.responses)
+        categories = details.get("decoded_category", [""] * len(measured))
+        ranked, candidates = self._rank(measured, precision, categories, monitor), []
+        for row, (scores, codes) in enumerate(ranked):
             monitor.progress(0.5 + row / len(ranked) / 2, "drawing the best candidates")
             kept, pictures = self._best(codes, targets.prints.get(row))
             candidates.append(pictures)
-            best_scores.append(scores[kept].tolist())
-            copies.append(max(kept) + 1 - len(set(kept)))
+            details["scores"].append(scores[kept].tolist())
+            details["copies_skipped"].append(max(kept) + 1 - len(set(kept)))
         best = torch.stack([pictures[0] for pictures in candidates])
         if self.options.refine_steps and self.prior.free:
-            first = torch.stack([codes[0] for _, (_, codes) in sorted(ranked.items())])
-            size = self.compute.batch(self.prior.side) // 4 or 1
-            best = torch.cat(
-                [
-                    *in_even_batches(
-                        partial(self._refined, monitor=monitor),
-                        size,
-                        first,
-                        measured,
-                        precision,
-                    )
-                ]
+            first = torch.stack([codes[0] for _, codes in ranked])
+            refined, size = (
+                partial(self._refined, monitor=monitor),
+                self.compute.batch(self.prior.side) // 4,
             )
-        details = {"scores": best_scores, "copies_skipped": copies} | (
-            {"decoded_category": categories} if decoders else {}
-        )
-        return Reconstruction(best, torch.stack(candidates), details)  # type: ignore[arg-type]
+            best = torch.cat([*in_even_batches(refined, size or 1, first, measured, precision)])
+        return Reconstruction(best, torch.stack(candidates), details)
 
     def ceiling(self, images: Array) -> None:
         return None

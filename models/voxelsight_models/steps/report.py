@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
 from voxelsight.schemas.selection import ENCODER_STIMULI, choose_sides
-from voxelsight.schemas.work import Summary, Work
-from voxelsight_data.copies import fingerprints
+from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_models.evaluation.reliability import reliability
 from voxelsight_models.report import findings, output, prose
-from voxelsight_models.report.results import Result
-from voxelsight_models.steps.inputs import dataset_of, stimuli_of
+from voxelsight_models.results import Result
+from voxelsight_models.steps.inputs import dataset_of, prints_in, stimuli_of
 
 SIMULATED = "This subject is simulated. These pictures say nothing about any real brain."
 
@@ -43,7 +43,7 @@ def _open(work: Work[ReportOptions]) -> tuple[list[Result], Result | None]:
 
 
 def _training_images(
-    dataset: Dataset, train: list[int], shown: list[int]
+    source: Input, dataset: Dataset, train: list[int], shown: list[int]
 ) -> tuple[Array | None, list[Array | None]]:
     """Their mean, and for each of the stimuli `shown` the one whose thumbnail is nearest."""
     if not train:
@@ -51,7 +51,7 @@ def _training_images(
     mean = np.rint(
         sum(dataset.images[row].astype(np.float32) for row in train) / np.float32(len(train))
     ).astype(np.uint8)
-    prints = torch.from_numpy(fingerprints(dataset.images)).flatten(1).float()
+    prints = torch.from_numpy(prints_in(source.path)).flatten(1).float()
     nearest = torch.cdist(prints[shown], prints[train]).argmin(1).tolist()
     return mean, [
         dataset.images[train[place]] if s >= 0 else None
@@ -93,7 +93,7 @@ def report(work: Work[ReportOptions]) -> Summary:
     ]
     shown = [target["stimulus"] for target in targets]
     train = stimuli_of(work, dataset, "train")
-    mean, nearest = _training_images(dataset, train, shown)
+    mean, nearest = _training_images(source, dataset, train, shown)
     general, methods = findings.evaluate(
         dataset, results, floor, mean, work.options, work.seed, work.monitor
     )
@@ -116,7 +116,7 @@ def report(work: Work[ReportOptions]) -> Summary:
     sides = choose_sides(dataset.trials, work.selection)
     split = asdict(sides) | {"test": sorted(row for target in targets for row in target["rows"])}
     content = general | {
-        "format": 1,
+        "format": STEPS["report"].format,
         "methods": methods,
         "warnings": _warnings(work, results, len(train)),
         "test_copies_left_out": max(method["test_copies_left_out"] for method in methods.values()),

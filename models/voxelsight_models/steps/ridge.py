@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
-from voxelsight.schemas.options import RidgeOptions
+from voxelsight.schemas.options import PictureOptions
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
 from voxelsight_data.dataset import Array
-from voxelsight_models.compute import exact_compute, in_even_batches, resize, to_uint8
+from voxelsight_models.compute import exact_compute, in_even_batches
+from voxelsight_models.pictures import resize, to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.regression import fit_linear, principal_axes
+from voxelsight_models.report.wording import Description
 from voxelsight_models.steps.inputs import subject_of
 from voxelsight_models.storage import load_tensors, save_model
 from voxelsight_models.subject import Scaling
@@ -16,7 +18,7 @@ from voxelsight_models.subject import Scaling
 COMPONENTS = 512  # of the pixels; a weight for each voxel and pixel would take gigabytes
 
 
-def fit(work: Work[RidgeOptions]) -> Summary:
+def fit(work: Work[PictureOptions]) -> Summary:
     subject, compute = subject_of(work), exact_compute()
     work.monitor.progress(0, "fitting ridge to pixels")
     pairs = subject.both.averaged()
@@ -31,10 +33,17 @@ def fit(work: Work[RidgeOptions]) -> Summary:
     return subject.save(work.out)
 
 
+def describe(options: PictureOptions, summary: Summary) -> Description:
+    return Description(
+        f"As a baseline, ridge regression mapped {summary['voxels']:,} voxels to pixels, with its "
+        "penalty chosen by leave-one-out error."
+    )
+
+
 class PixelRidge:
     def __init__(self, model: Input) -> None:
         self.scaling, self.tensors = Scaling.load(model.path), load_tensors(model.path)
-        self.size = RidgeOptions(**model.options).size
+        self.size = PictureOptions(**model.options).size
 
     def _pictures(self, responses: Tensor) -> Tensor:
         weight, axes, mean = (self.tensors[name] for name in ("weight", "axes", "mean"))

@@ -1,13 +1,14 @@
-"""Every step that a job can run. Nothing here imports the code that it names."""
+"""Every step that a job can run."""
 
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from voxelsight.catalogue import resolve
 from voxelsight.schemas import options as o
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import Makes
+from voxelsight.schemas.work import Input, Summary, Work
 
 Queue = Literal["short", "long"]
 
@@ -16,7 +17,7 @@ Queue = Literal["short", "long"]
 class Slot:
     """One named input of a step."""
 
-    accepts: tuple[str, ...]  # "file", kinds of resource, or kinds of step
+    accepts: tuple[str, ...]  # "file", "dataset", "image-set", "method", or kinds of step
     required: bool = True
     many: bool = False
     kept: bool = False  # whoever uses the step's output needs this input too
@@ -31,8 +32,35 @@ class Step:
     group: str | None = None  # its options' prefix in presets and experiments
     queue: Queue = "long"
     version: int = 1  # raise it when the same request would give another result
-    reconstructor: str | None = None  # module:class that reconstructs with the model it makes
-    method: str | None = None  # what reports call that
+    format: int = 1  # of its files and its summary; raise it when their layout changes
+    method: str | None = None  # its name in experiments and reports, if its model reconstructs
+    reconstructor: str = ""  # the class that does so, in the function's module
+
+    def code(self, name: str) -> Any:
+        """Something else in the function's module."""
+        return resolve(f"{self.function.partition(':')[0]}:{name}")
+
+    def run(self, work: Work[Any]) -> Summary:
+        for sources in work.inputs.values():
+            for source in sources:
+                _check_format(source)
+        summary: Summary = resolve(self.function)(work)
+        return summary | {"format": self.format}
+
+
+def _check_format(source: Input) -> None:
+    step = STEPS.get(source.kind)
+    if source.kind != "file" and (step is None or source.summary["format"] > step.format):
+        raise InputError(f"{source.id} was made by a newer Voxelsight. Upgrade to use it.")
+    for parts in source.parts.values():
+        for part in parts:
+            _check_format(part)
+
+
+def step_of(kind: str) -> Step:
+    if kind not in STEPS:
+        raise InputError(f"There is no step called {kind}. Choose from {', '.join(STEPS)}.")
+    return STEPS[kind]
 
 
 def _science(name: str) -> str:
@@ -45,7 +73,6 @@ DATASET = Slot(("dataset",))
 IMAGE_SETS = Slot(("image-set",), required=False, many=True)
 GENERATOR = Slot(("train-generator",), kept=True)
 ENCODER = Slot(("fit-encoder",), kept=True)
-RECONSTRUCTORS = ("fit-ridge", "train-decoder", "make-ranker", "make-hybrid")
 
 STEPS = {
     "import-dataset": Step(
@@ -70,7 +97,7 @@ STEPS = {
     ),
     "import-model": Step(
         "model",
-        "voxelsight_data.steps:import_model",
+        "voxelsight_data.exported:import_model",
         o.Options,
         {"file": Slot(("file",))},
         queue="short",
@@ -88,11 +115,11 @@ STEPS = {
     "fit-ridge": Step(
         "model",
         _science("ridge:fit"),
-        o.RidgeOptions,
+        o.PictureOptions,
         {"dataset": DATASET},
         group="ridge",
-        reconstructor=_science("ridge:PixelRidge"),
         method="ridge",
+        reconstructor="PixelRidge",
     ),
     "train-generator": Step(
         "model",
@@ -107,8 +134,8 @@ STEPS = {
         o.DecoderOptions,
         {"dataset": DATASET, "generator": GENERATOR},
         group="decoder",
-        reconstructor=_science("decoder:HsGan"),
         method="hsgan",
+        reconstructor="HsGan",
     ),
     "fit-encoder": Step(
         "model", _science("encoder:fit"), o.EncoderOptions, {"dataset": DATASET}, group="encoder"
@@ -141,8 +168,8 @@ STEPS = {
             "categories": Slot(("fit-categories",), required=False, kept=True),
         },
         group="ranker",
-        reconstructor=_science("ranker:Ranker"),
         method="bvrm",
+        reconstructor="Ranker",
     ),
     "make-hybrid": Step(
         "model",
@@ -155,20 +182,20 @@ STEPS = {
             "images": IMAGE_SETS,
         },
         group="hybrid",
-        reconstructor=_science("hybrid:Hybrid"),
         method="hybrid",
+        reconstructor="Hybrid",
     ),
     "reconstruct": Step(
         "result",
         _science("reconstruct:reconstruct"),
         o.ReconstructOptions,
-        {"dataset": DATASET, "model": Slot(RECONSTRUCTORS)},
+        {"dataset": DATASET, "model": Slot(("method",))},
         group="reconstruct",
         queue="short",
     ),
     "import-reconstructions": Step(
         "result",
-        _science("reconstruct:import_reconstructions"),
+        _science("outside:import_reconstructions"),
         o.OutsideOptions,
         {"dataset": DATASET, "images": Slot(("image-set",))},
         queue="short",
@@ -183,6 +210,7 @@ STEPS = {
             "floor": Slot(("reconstruct",), required=False),
         },
         group="report",
+        queue="short",
     ),
     "compare": Step(
         "result",
@@ -191,15 +219,3 @@ STEPS = {
         {"reports": Slot(("report",), many=True)},
     ),
 }
-
-
-def step_of(kind: str) -> Step:
-    if kind not in STEPS:
-        raise InputError(f"There is no step called {kind}. Choose from {', '.join(STEPS)}.")
-    return STEPS[kind]
-
-
-def resolve(name: str) -> Any:
-    """The object that `module:attribute` names."""
-    module, attribute = name.split(":")
-    return getattr(importlib.import_module(module), attribute)

@@ -1,23 +1,16 @@
-"""Metrics on pixels. Pictures are (n, 3, side, side) in [0, 1], and each result is (n,)."""
+"""Structural similarity (Wang et al. 2004), of pictures (n, 3, side, side) in [0, 1]."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from voxelsight_models.compute import grey
-from voxelsight_models.regression import correlate
+from voxelsight_models.pictures import grey
 
-WINDOW, SIGMA = 11, 1.5
-C1, C2 = 0.01**2, 0.03**2
 HISTOGRAM_BINS, INFORMATION_BINS = 256, 32
 
 
-def mse(first: Tensor, second: Tensor) -> Tensor:
-    return (first - second).square().mean((1, 2, 3))
-
-
-def pixel_correlation(first: Tensor, second: Tensor) -> Tensor:
-    return correlate(first.flatten(1), second.flatten(1), 1)
+WINDOW, SIGMA = 11, 1.5
+C1, C2 = 0.01**2, 0.03**2
 
 
 def _gaussian(device: torch.device) -> Tensor:
@@ -72,32 +65,3 @@ def ssim_matrix(first: Tensor, second: Tensor) -> Tensor:
             above = (dx[at] @ dy[at].mT).add_(C2 / 2).mul_(means_x[at] @ means_y[at])
             total += above.div_(left[at] @ right[at]).sum(0)
     return total * (2 / places**2)
-
-
-def _bins(pictures: Tensor, count: int) -> Tensor:
-    """(n, pixels): the bin of each 8-bit grey level."""
-    return (grey(pictures).flatten(1) * 255).round().long() * count // 256
-
-
-def _shares(bins: Tensor, count: int) -> Tensor:
-    counts = torch.zeros(len(bins), count, device=bins.device)
-    return counts.scatter_add_(1, bins, torch.ones_like(bins, dtype=counts.dtype)) / bins.shape[1]
-
-
-def histogram_similarity(first: Tensor, second: Tensor) -> Tensor:
-    """HS-GAN's equation 13, over the bins that are not empty in both."""
-    a, b = (
-        _shares(_bins(pictures, HISTOGRAM_BINS), HISTOGRAM_BINS) for pictures in (first, second)
-    )
-    return (torch.minimum(a, b) / torch.maximum(a, b)).nanmean(1)
-
-
-def mutual_information(first: Tensor, second: Tensor) -> Tensor:
-    """Equation 14, in nats."""
-    count = INFORMATION_BINS
-    a, b = _bins(first, count), _bins(second, count)
-    alone, other, joint = (
-        torch.special.entr(_shares(bins, count**2)).sum(1) for bins in (a, b, a * count + b)
-    )
-    information: Tensor = alone + other - joint
-    return information

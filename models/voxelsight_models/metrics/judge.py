@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from voxelsight_models import weights
 from voxelsight_models.backbones import Normalise
 from voxelsight_models.compute import Compute
+from voxelsight_models.metrics import Embed, Family, two_way, unit
+from voxelsight_models.pictures import resize
 
 SIDE = 112
 
@@ -30,5 +32,17 @@ class Judge(nn.Module):
 
 
 @lru_cache(1)
-def judge(compute: Compute) -> Judge:
-    return compute.freeze(Judge())
+def _load(compute: Compute) -> Embed:
+    judge = compute.freeze(Judge())
+    return lambda pictures: [unit(tokens) for tokens in judge(resize(pictures, SIDE))]
+
+
+TOKENS = "correlation of DINOv2 ViT-S/14's normalised patch tokens at 112 px"
+FAMILY = Family(
+    "dinov2",
+    _load,
+    [
+        two_way("judged_two_way", "Judged two-way", f"{TOKENS}, block 6"),
+        two_way("judged_two_way_last", "Judged two-way, last block", f"{TOKENS}, block 12", 1),
+    ],
+)

@@ -1,0 +1,41 @@
+"""Taking in an exported model, as a step."""
+
+import json
+import shutil
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import (
+    Options,
+)
+from voxelsight.schemas.resources import EXPORT_FORMAT, MANIFEST, ExportedModel
+from voxelsight.schemas.work import Summary, Work
+from voxelsight_data.archives import scratch_beside
+from voxelsight_data.sources import Source, reading
+
+
+def import_model(work: Work[Options]) -> Summary:
+    source = Source(work.one("file").name, work.one("file").path)
+    with scratch_beside(work.out) as scratch:
+        members = (
+            {member.name: member for member in scratch.members(source)}
+            if source.kind == "tar"
+            else {}
+        )
+        if MANIFEST not in members:
+            raise InputError(
+                f"{source.name} is not an exported model.\n"
+                "Make one with `voxelsight models export`."
+            )
+        with reading(source.name), members.pop(MANIFEST).open() as file:
+            content = json.load(file)
+            if content.pop("format") > EXPORT_FORMAT:
+                raise InputError(
+                    f"{source.name} was made by a newer Voxelsight. Upgrade to use it."
+                )
+            manifest = ExportedModel.model_validate(content)
+        for name, member in members.items():
+            if not name.endswith((".safetensors", ".json", ".npy", ".png")):
+                raise InputError(f"{source.name} holds {name}. No model has such a file.")
+            (work.out / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(scratch.extract(member).path, work.out / name)
+    return manifest.model_dump()
