@@ -110,10 +110,13 @@ def test_ridge_matches_scikit_learn(features):
     np.testing.assert_allclose(path.leave_one_out(targets), errors.sum((0, 1)), rtol=1e-8)
 
 
-def test_of_very_many_stimuli_only_enough_are_held_out(direct, subject, monkeypatch):
+def test_of_very_many_stimuli_only_enough_are_held_out_and_columns_are_capped(
+    direct, subject, monkeypatch
+):
     options = {"backbone": "resnet18", "input_size": 32}
     every = direct.step("fit-encoder", options, dataset=[subject]).summary
     monkeypatch.setattr(ridge, "ENOUGH_HELD_OUT", 40)
+    monkeypatch.setattr(ridge, "MAX_COLUMNS", 60)
     some = direct.step("fit-encoder", options, seed=1, dataset=[subject]).summary
     assert 0 < abs(some["median_r"] - every["median_r"]) < 0.1
 

@@ -16,6 +16,7 @@ from voxelsight_models.regression import RidgePath
 CELLS = 8
 CHANNELS = 256
 FOLDS = 5
+MAX_COLUMNS = 2048  # of a window, once there are more stimuli than this
 ENOUGH_HELD_OUT = 2000  # stimuli; further folds would not measure the errors much better
 TAP_WEIGHTS = (0.5, 0.7, 1.0, 1.0)
 # Windows on a side of the picture, their radius, and the smoothing within them, in picture sides.
@@ -94,6 +95,13 @@ def _held_out(stimuli: int, device: torch.device) -> list[Tensor]:
     return [fold == number for number in fold[:ENOUGH_HELD_OUT].unique()]
 
 
+def _strongest(seen: Tensor) -> Tensor | slice:
+    """The columns to fit. Ridge costs the cube of the smaller side, and shrinks weak ones away."""
+    if min(seen.shape) <= MAX_COLUMNS:
+        return slice(None)
+    return seen.var(0).topk(MAX_COLUMNS).indices
+
+
 def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[Tensor, Tensor]:
     """Every window's ridge fit, averaged by its evidence.
 
@@ -110,7 +118,8 @@ def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[
     for done, modes in enumerate(every):
         monitor.progress(done / len(every), "fitting the encoder")
         seen = (modes.T @ maps).flatten(1)
-        seen -= seen.mean(0)
+        columns = _strongest(seen)
+        seen = seen[:, columns] - seen.mean(0)[columns]
         for held, average in folds:
             rest, targets = (part.sub_(part.mean(0)) for part in (seen[~held], responses[~held]))
             path = RidgePath(rest)
@@ -120,6 +129,7 @@ def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[
             )
         path = RidgePath(seen)
         coefficients, evidence = path.solve_each(responses)
-        by_mode = path.weights(coefficients.mul_(weights.make_room(evidence)))
+        by_mode = seen.new_zeros(modes.shape[1] * CHANNELS, responses.shape[1])
+        by_mode[columns] = path.weights(coefficients.mul_(weights.make_room(evidence)))
         weights.mean.view(CELLS**2, -1).addmm_(modes, by_mode.view(modes.shape[1], -1))
     return weights.mean, torch.cat([average.mean for _, average in folds])
