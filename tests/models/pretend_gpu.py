@@ -1,0 +1,134 @@
+"""Runs the GPU's code path on a CPU, and raises wherever CUDA would.
+
+Tensors "on the GPU" are CPU tensors with a mark on their storage. This finds devices that are mixed
+and CUDA graphs that touch the host. It says nothing of speed, or of CUDA's own kernels.
+"""
+
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor
+from torch.optim.adam import _fused_adam as adam
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from voxelsight_models import compute, training
+
+GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
+MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "type_as"}
+READS_BACK = {"item", "tolist", "nonzero", "unique", "__bool__", "__float__", "__int__"}
+
+
+def on_gpu(tensor):
+    return hasattr(tensor.untyped_storage(), "on_gpu")
+
+
+def tensors_in(*values):
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+
+
+def mark(result):
+    for tensor in tensors_in(result):
+        tensor.untyped_storage().on_gpu = True
+    return result
+
+
+def is_device(value):
+    return isinstance(value, torch.device) or (isinstance(value, str) and value in ("cpu", "cuda"))
+
+
+class PretendGpu(TorchFunctionMode):
+    recording = False
+    graphs = 0
+
+    def _cross(self, what):
+        assert not self.recording, f"{what} reaches the host inside a CUDA graph"
+
+    def _move(self, func, args, kwargs):
+        target = next((v for v in (*args[1:], kwargs.get("device")) if is_device(v)), None)
+        target = CPU if func is Tensor.cpu else target and torch.device(target)
+        wanted = target.type == "cuda" if target else on_gpu(args[0])
+        rest = [CPU if is_device(value) and target.type == "cuda" else value for value in args]
+        result = func(*rest, **{k: v for k, v in kwargs.items() if k != "device"})
+        if wanted != on_gpu(args[0]):
+            self._cross("A copy")
+            result = result.clone()
+        return mark(result) if wanted else result
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        name, kwargs = func.__name__, dict(kwargs or {})
+        if name == "__get__" and on_gpu(args[0]):
+            answers = {"device": GPU, "is_cuda": True, "is_cpu": False}
+            return answers[key] if (key := func.__self__.__name__) in answers else mark(func(*args))
+        if name in ("to", "cpu"):
+            return self._move(func, args, kwargs)
+        given = tensors_in(args, kwargs)
+        if name in ("__getitem__", "__setitem__") and on_gpu(args[0]):  # indices may be anywhere
+            given = tensors_in(args[0], args[2:])
+        there = any(map(on_gpu, given))
+        if there and name not in MAY_MIX:
+            assert name not in ("numpy", "__array__"), "NumPy cannot read the GPU"
+            assert all(on_gpu(t) or not t.dim() for t in given), f"{name} mixes devices"
+            if name in READS_BACK:
+                self._cross(name)
+        if kwargs.get("device") is not None:
+            there = torch.device(kwargs["device"]).type == "cuda"
+            kwargs["device"] = CPU if there else kwargs["device"]
+        if there and name in ("tensor", "new_tensor"):
+            self._cross(name)
+        result = func(*args, **kwargs)
+        return mark(result) if there and name not in MAY_MIX else result
+
+
+@contextmanager
+def pretend_gpu(patch, native_bf16, memory):
+    mode, update = PretendGpu(), training.Stepper._update
+    last = SimpleNamespace()
+
+    @contextmanager
+    def record(graph, stream):
+        mode.recording, mode.graphs = True, mode.graphs + 1
+        yield
+        mode.recording, graph.replay = False, last.again
+
+    def remembered(stepper, batch):
+        losses = update(stepper, batch)
+        last.again = lambda: losses.update(update(stepper, batch))
+        return losses
+
+    def unwatched(*args, **kwargs):  # it sorts its tensors by device in C++, which sees the truth
+        with torch._C.DisableTorchFunction():
+            return adam(*args, **kwargs)
+
+    answers = {
+        "is_available": True,
+        "is_bf16_supported": native_bf16,
+        "is_current_stream_capturing": False,
+        "get_device_name": "a pretend GPU",
+        "get_device_properties": SimpleNamespace(total_memory=memory),
+        "mem_get_info": (memory, memory),
+        "memory_reserved": 0,
+        "memory_allocated": 0,
+        "synchronize": None,
+        "Stream": object(),
+        "stream": nullcontext(),
+    }
+    for name, answer in answers.items():
+        patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
+    patch.setitem(adam.__globals__, "_fused_adam", unwatched)
+    patch.setattr(torch.cuda, "CUDAGraph", SimpleNamespace)
+    patch.setattr(torch.cuda, "graph", record)
+    patch.setattr(torch.cuda, "get_rng_state", lambda *_: torch.get_rng_state())
+    patch.setattr(torch.cuda, "set_rng_state", lambda state, *_: torch.set_rng_state(state))
+    patch.setattr(torch.random, "fork_rng", lambda **_: nullcontext())
+    patch.setattr(training.Stepper, "_update", remembered)
+    autocast = torch.autocast
+    patch.setattr(torch, "autocast", lambda _, *a, **k: autocast("cpu", *a, **k))
+    compute.best_compute.cache_clear()
+    try:
+        with mode:
+            yield mode
+    finally:
+        compute.best_compute.cache_clear()
