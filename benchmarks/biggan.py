@@ -1,6 +1,7 @@
 """BigGAN candidates beside the package, and a whole search beside the paper's loop."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -29,14 +30,17 @@ def candidates(folder: Path) -> None:
     )
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         error = relative_error(prior.render(codes), package_pass(package, codes))
-    ours = len(codes) / seconds(lambda: prior.render(codes), 20 if compute.cuda else 3)
+    ours = len(codes) / seconds(lambda: prior.render(codes), 20 if compute.cuda else 7)
+
+    def in_batches(size: int) -> None:
+        for part in codes.split(size):
+            package_pass(package, part)
+
     note = f"Relative error {error:.1e} in {prior.network.dtype}."
+    batches = (256,) if compute.cuda else (1, 2, 4, 16)
+    theirs = min(seconds(partial(in_batches, size)) for size in batches)
     show(
-        "BigGAN, against the package",
-        "images/s",
-        len(codes) / seconds(lambda: package_pass(package, codes)),
-        ours,
-        note,
+        "BigGAN, against the package at its best batch", "images/s", len(codes) / theirs, ours, note
     )
     if compute.cuda:
         compiled = torch.compile(package)
@@ -70,7 +74,7 @@ def search(folder: Path) -> None:
         weights.load("biggan").to(compute.device),
         load_encoder(model.path, Compute(compute.device, fast=False)),
     )
-    prior, batch = BigGanPrior(compute), 256 if compute.cuda else 16
+    prior, batch = BigGanPrior(compute), 256 if compute.cuda else 4
 
     def one_batch_of_the_loop() -> None:
         codes = prior.sample(range(batch), torch.Generator()).to(compute.device)

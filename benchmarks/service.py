@@ -1,7 +1,6 @@
-"""What the service costs: latency, overhead, transfer rates and polling under load."""
+"""How quickly the service answers: one trial, a cancel, and polling under load."""
 
 import asyncio
-import os
 import statistics
 import subprocess
 import sys
@@ -13,25 +12,11 @@ from pathlib import Path
 import httpx
 import numpy as np
 from sqlalchemy import insert
-from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import FileResponse, Response
-from starlette.routing import Route
 
-from benchmarks.servers import COMMAND, Service, free_port, until
-from benchmarks.timing import seconds, show
+from benchmarks.servers import COMMAND, Service, until
+from benchmarks.timing import seconds
 from voxelsight_store.database import sqlite_engine
 from voxelsight_store.tables import Job
-from voxelsight_worker.process import ALLOCATOR
-
-EXPERIMENT = {"generator.steps": 300, "decoder.steps": 100}
-DIRECT = f"""
-import sys
-from pathlib import Path
-from benchmarks.direct import Direct
-direct = Direct(Path(sys.argv[1]))
-direct.experiment(direct.step("simulate"), [direct.step("draw-images")], [], {EXPERIMENT})
-"""
 
 
 def latency(folder: Path) -> None:
@@ -79,85 +64,6 @@ def latency(folder: Path) -> None:
         client.cancel(job)
         until(lambda: client.job(following).state != "queued")
         print(f"After a cancel, the next job starts in {time.perf_counter() - began:.1f} s")
-
-
-def overhead(folder: Path) -> None:
-    """Both sides start cold, and the service's time includes starting it and downloading."""
-    alone = seconds(
-        lambda: subprocess.run(
-            [sys.executable, "-c", DIRECT, folder / "direct"],
-            check=True,
-            env=os.environ | ALLOCATOR,
-        ),
-        1,
-        0,
-    )
-    local = Service(folder / "home")
-    flags = [f"--set={name}={value}" for name, value in EXPERIMENT.items()]
-    served = seconds(
-        lambda: local.command("demo", *flags, "--out", folder / "out").check_returncode(), 1, 0
-    )
-    local.command("stop")
-    show("A whole experiment", "s", alone, served, f"The service adds {served / alone - 1:.1%}.")
-
-
-async def _bare_route(request: Request) -> Response:
-    path = Path(os.environ["BARE_FILE"])
-    if request.method == "GET":
-        return FileResponse(path)
-    with path.open("wb") as file:
-        async for piece in request.stream():
-            file.write(piece)
-    return Response()
-
-
-bare = Starlette(routes=[Route("/bare", _bare_route, methods=["GET", "POST"])])
-
-
-def transfer(folder: Path) -> None:
-    source, port, megabytes = folder / "source", free_port(), 1024
-    source.write_bytes(os.urandom(2**20) * megabytes)
-    command = [
-        sys.executable,
-        "-m",
-        "uvicorn",
-        "benchmarks.service:bare",
-        f"--port={port}",
-        "--log-level=error",
-    ]
-    server = subprocess.Popen(command, env=os.environ | {"BARE_FILE": str(folder / "bare")})
-    try:
-        with Service(folder / "home", 0) as service:
-            until(lambda: httpx.post(f"http://127.0.0.1:{port}"))
-
-            def rate(*arguments: str) -> float:
-                curl = [
-                    "curl",
-                    "-fsS",
-                    "-o",
-                    os.devnull,
-                    "-H",
-                    f"Authorization: Bearer {service.token}",
-                    *arguments,
-                ]
-                return megabytes / seconds(lambda: subprocess.run(curl, check=True))
-
-            send = ["-X", "POST", "-T", str(source)]
-            show(
-                "Upload",
-                "MiB/s",
-                rate(*send, f"http://127.0.0.1:{port}/bare"),
-                rate(*send, f"{service.url}/v1/files?name=a"),
-                "Ours also hashes the file and flushes it to disk.",
-            )
-            show(
-                "Download",
-                "MiB/s",
-                rate(f"http://127.0.0.1:{port}/bare"),
-                rate(f"{service.url}/v1/files/a/content"),
-            )
-    finally:
-        server.terminate()
 
 
 def polling(folder: Path) -> None:

@@ -10,24 +10,26 @@ import torch
 from benchmarks.seeded import add_seeded
 from benchmarks.timing import seconds, show
 from voxelsight.presets import settle
+from voxelsight.schemas.resources import Preset
 from voxelsight_data.drawing import draw_stimuli
 from voxelsight_models.backbones import semantic_network
 from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.hsgan.losses import ImageLoss
 from voxelsight_models.hsgan.networks import Autoencoder, Decoder
 from voxelsight_models.hsgan.stages import decoder_training, encode, generator_training
-from voxelsight_models.training import Stepper, Training
+from voxelsight_models.stepping import Stepper, Training
 
 VOXELS = 4500
 
 
 def _rate(training: Training, compute: Compute, compiled: bool) -> float:
-    """Trains for all of its steps, and gives the images a second after the first ten."""
-    stepper, timed = Stepper(training, compute, 0, compiled), range(10, training.steps)
-    seconds(lambda: [stepper(step) for step in range(10)], 1, warm=0)
-    rate = (
-        training.batch * len(timed) / seconds(lambda: [stepper(step) for step in timed], 1, warm=0)
-    )
+    """Trains for all of its steps, and gives the images a second after the first few."""
+    stepper, warm = Stepper(training, compute, 0), min(10, training.steps // 4)
+    if compiled:
+        stepper.compile()
+    seconds(lambda: [stepper(step) for step in range(warm)], 1, warm=0)
+    taken = seconds(lambda: [stepper(step) for step in range(warm, training.steps)], 1, warm=0)
+    rate = training.batch * (training.steps - warm) / taken
     training.model.eval().requires_grad_(False)
     return rate
 
@@ -73,29 +75,29 @@ def _measure(
         return [*results, (rate, float(second.validate()))]
 
 
-def training(folder: Path) -> None:
-    """The `paper` preset on a GPU, and `quick` on a CPU."""
-    compute = best_compute()
-    options = (
-        settle("paper", {"generator.steps": 400, "decoder.steps": 300})
-        if compute.cuda
-        else settle("quick", {"steps": 60})
-    )
+def _compare(preset: Preset, overrides: dict[str, int], count: int) -> None:
+    compute, options = best_compute(), settle(preset, overrides)
     for name in options["generator"].weights() & {"vgg19", "alexnet"}:
         add_seeded(name)
-    images = torch.from_numpy(
-        draw_stimuli(2112, options["generator"].size, np.random.default_rng(0))[0]
-    )
+    drawn, _ = draw_stimuli(count, options["generator"].size, np.random.default_rng(0))
+    images = torch.from_numpy(drawn)
     baseline = _measure(Compute(compute.device, fast=False), False, options, images)
     for compiled in (False, True)[: 1 + compute.cuda]:
-        for stage, (theirs, ours) in enumerate(
-            zip(baseline, _measure(compute, compiled, options, images), strict=True), 1
-        ):
-            note = f"Held-out loss {theirs[1]:.4f} and {ours[1]:.4f}."
+        found = _measure(compute, compiled, options, images)
+        for stage, (theirs, ours) in enumerate(zip(baseline, found, strict=True), 1):
+            work = f"HS-GAN stage {stage}, {preset}{', compiled' * compiled}"
             show(
-                f"HS-GAN stage {stage}{', compiled' * compiled}",
+                work,
                 "images/s",
                 theirs[0],
                 ours[0],
-                note,
+                f"Held-out loss {theirs[1]:.4f} and {ours[1]:.4f}.",
             )
+
+
+def training(folder: Path) -> None:
+    if best_compute().cuda:
+        _compare("paper", {"generator.steps": 400, "decoder.steps": 300}, 2112)
+    else:
+        _compare("quick", {"steps": 100}, 2112)
+        _compare("paper", {"steps": 8}, 192)

@@ -22,7 +22,8 @@ from voxelsight_models.hsgan.stored import StoredGenerator
 from voxelsight_models.pictures import resize
 from voxelsight_models.refinement import refine
 from voxelsight_models.regression import principal_axes
-from voxelsight_models.training import Curves, Losses, Training, train
+from voxelsight_models.stepping import Losses, Training
+from voxelsight_models.training import Curves, train
 
 CELLS = 6  # of the feature maps
 LAYOUT = 16  # side of the coarse picture

@@ -11,8 +11,8 @@ from voxelsight_models.compute import best_compute
 from voxelsight_models.hsgan.losses import ImageLoss
 from voxelsight_models.hsgan.networks import Autoencoder, Decoder, PatchDiscriminator
 from voxelsight_models.hsgan.stages import decoder_training, generator_training
+from voxelsight_models.stepping import Stepper
 from voxelsight_models.storage import load_tensors
-from voxelsight_models.training import Stepper
 
 ABLATIONS = [
     {"generator.semantic": "none"},
@@ -101,7 +101,7 @@ def test_the_paper_preset_takes_a_step_at_its_full_sizes():
     images = torch.randint(256, (64, 128, 128, 3), dtype=torch.uint8)
     model = compute.place(Autoencoder(options["generator"]))
     before = model.generator.to_rgb.weight.clone()
-    losses = Stepper(generator_training(model, images, compute), compute, 0, False)(0)
+    losses = Stepper(generator_training(model, images, compute), compute, 0)(0)
     assert model.encoder.width == 4 * 1024 + 4096
     assert all(value.isfinite() and value > 0 for value in losses.values())
     assert not torch.equal(before, model.generator.to_rgb.weight)
@@ -110,4 +110,4 @@ def test_the_paper_preset_takes_a_step_at_its_full_sizes():
     decoder = compute.place(Decoder(4500, torch.arange(1500), model.encoder, options["decoder"]))
     pairs = torch.randn(4, 4500), images[:4]
     training = decoder_training(decoder, model, pairs, pairs, options["decoder"], compute)
-    assert Stepper(training, compute, 0, False)(0)["loss"].isfinite()
+    assert Stepper(training, compute, 0)(0)["loss"].isfinite()

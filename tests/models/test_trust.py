@@ -18,8 +18,9 @@ from voxelsight.schemas.selection import Selection
 from voxelsight.schemas.work import Monitor
 from voxelsight_data.dataset import Dataset
 from voxelsight_models.compute import Compute
+from voxelsight_models.stepping import Training
 from voxelsight_models.subject import Subject
-from voxelsight_models.training import Training, train
+from voxelsight_models.training import train
 
 
 def as_npz(path, dataset, **changes):

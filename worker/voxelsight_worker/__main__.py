@@ -85,6 +85,8 @@ def main() -> None:
     folder, lock = own_folder(store.settings.home, queues)
     name = f"{folder.name}-{os.getpid()}"
     supervisor = Supervisor(store, folder)
+    if queues == ["long"]:  # it loads PyTorch while the other worker imports the data
+        supervisor.runner.send(type="prepare")
 
     def run(job_id: str) -> None:
         supervisor.handle(job_id)

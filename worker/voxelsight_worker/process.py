@@ -8,7 +8,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
-from voxelsight.home import server_command
+from voxelsight.home import home_folder, server_command
 
 # glibc would hand each large tensor back to the kernel, which then zeroes its pages again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
@@ -23,12 +23,17 @@ class Runner:
         """Each step of `frugality` halves the pieces in which frozen networks are run."""
         self.frugality = frugality
         self.connection, theirs = Pipe()
+        compiled = home_folder() / "workers" / "compiled"  # PyTorch's own place ends with a reboot
+        caches = {
+            f"{name}_CACHE_DIR": str(compiled / name.lower())
+            for name in ("TORCHINDUCTOR", "TRITON")
+        }
         self.process = subprocess.Popen(
             server_command("voxelsight_worker.runner", str(theirs.fileno())),
             stdin=subprocess.DEVNULL,
             process_group=0,  # so that whatever it starts can be killed with it
             pass_fds=[theirs.fileno()],
-            env=ALLOCATOR | os.environ | {"VOXELSIGHT_FRUGALITY": str(frugality)},
+            env=ALLOCATOR | caches | os.environ | {"VOXELSIGHT_FRUGALITY": str(frugality)},
         )
         theirs.close()
 

@@ -137,7 +137,10 @@ def main() -> None:
     logging.getLogger().addHandler(link)
     threading.Thread(target=link.listen, daemon=True).start()
     while True:
-        link.send(outcome(link.inbox.get(), link))
+        if (message := link.inbox.get())["type"] == "prepare":
+            resolve(STEPS["reconstruct"].function)
+        else:
+            link.send(outcome(message, link))
 
 
 if __name__ == "__main__":

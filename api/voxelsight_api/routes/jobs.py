@@ -55,8 +55,9 @@ Wait = Annotated[int, Depends(_wait)]
 async def _await(jobs: Jobs, ref: str, seconds: int) -> Job:
     start = time.monotonic()
     job = await asyncio.to_thread(jobs.get, ref)
-    while job.state in UNFINISHED and (waited := time.monotonic() - start) < seconds:
-        await asyncio.sleep(min(0.01 + waited / 10, 0.25))  # short jobs are seen promptly
+    while job.state in UNFINISHED and time.monotonic() - start < seconds:
+        # A young job is looked at often. For an old one, that would take a core from its training.
+        await asyncio.sleep(min(0.01 + abs(time.time() - job.created.timestamp()) / 20, 0.25))
         job = await asyncio.to_thread(jobs.get, job.id)
     return job
 

@@ -7,7 +7,8 @@ from torch.nn import functional as F
 from voxelsight.schemas.options import CategoryOptions
 from voxelsight.schemas.work import Monitor
 from voxelsight_models.compute import Compute
-from voxelsight_models.training import Curves, Training, train
+from voxelsight_models.stepping import Training
+from voxelsight_models.training import Curves, train
 
 
 class CategoryDecoder(nn.Module):

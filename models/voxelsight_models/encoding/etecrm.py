@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from voxelsight.schemas.options import EncoderOptions
 from voxelsight_models.compute import Compute
 from voxelsight_models.regression import correlate
-from voxelsight_models.training import Losses, Training
+from voxelsight_models.stepping import Losses, Training
 
 AREAS = ("V1", "V2", "V3")
 CHANNELS = 128

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from voxelsight_models.backbones import Lpips, resnet, tap_distance
 from voxelsight_models.compute import Compute
 from voxelsight_models.hsgan.networks import Autoencoder
-from voxelsight_models.training import Losses
+from voxelsight_models.stepping import Losses
 
 
 class ImageLoss:

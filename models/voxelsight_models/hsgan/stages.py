@@ -10,7 +10,7 @@ from voxelsight_models.compute import Compute
 from voxelsight_models.hsgan.losses import ImageLoss, feature_loss
 from voxelsight_models.hsgan.networks import Autoencoder, Decoder
 from voxelsight_models.regression import fit_linear
-from voxelsight_models.training import Losses, Training
+from voxelsight_models.stepping import Losses, Training
 
 SAMPLES = 8
 

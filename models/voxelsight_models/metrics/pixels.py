@@ -55,7 +55,8 @@ def _at_mindeye_size(
     measure: Callable[[Tensor, Tensor], Tensor],
 ) -> Callable[[Tensor, Tensor], Tensor]:
     def resized(first: Tensor, second: Tensor) -> Tensor:
-        parts = zip(first.split(4), second.split(4), strict=True)
+        # Two at a time fit the cache, and planar pictures resize three times as fast.
+        parts = zip(first.contiguous().split(2), second.contiguous().split(2), strict=True)
         return torch.cat(
             [measure(resize(a, MINDEYE_SIDE), resize(b, MINDEYE_SIDE)) for a, b in parts]
         )

@@ -194,7 +194,13 @@ def load_biggan(compute: Compute) -> FastBigGan:
     fastest = (torch.float16, 0) if compute.cuda else (compute.dtype, 8)
     for dtype, exact_blocks in (fastest, (torch.float32, 0)):
         fast = FastBigGan(package, device, dtype, exact_blocks)
-        error = relative_error(fast(codes.to(device)), expected)
+        try:
+            error = relative_error(fast(codes.to(device)), expected)
+        except Exception as failure:  # Triton needs a C compiler, and a GPU that it supports
+            if dtype != torch.float16 or isinstance(failure, torch.OutOfMemoryError):
+                raise
+            log.warning("BigGAN's kernel cannot run here, so it will be slower: %s", failure)
+            continue
         if error < TOLERANCE:
             return fast
         log.warning("BigGAN in %s differs from the package's pass by %.3g", dtype, error)

@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+ROWS = 128
+
 
 @triton.jit
 def _activate(values, scale, shift, stride, pictures, channels):  # type: ignore[no-untyped-def]
@@ -65,12 +67,13 @@ def _convolve(  # type: ignore[no-untyped-def]
     tl.store(out + at[:, None] * outputs + channel[None, :], total.to(tl.float16), real[:, None])
 
 
-def tiling(inputs: int, outputs: int, kernel: int) -> dict[str, int]:
+def tiling(inputs: int, outputs: int, norm_for_each_row: bool) -> dict[str, int]:
+    """Within the 99 KiB of shared memory that consumer GPUs have."""
     columns = min(128, outputs & -outputs)  # the largest power of two that divides them
     return {
-        "ROWS": 128,
+        "ROWS": ROWS,
         "COLUMNS": columns,
-        "DEPTH": min(64, inputs),
+        "DEPTH": min(16 if norm_for_each_row else 64, inputs),  # such norms are staged there too
         "num_warps": 4 if columns < 128 else 8,
         "num_stages": 3,
     }
@@ -92,14 +95,15 @@ def fused_conv(
     grown = side * (2 if phases == 4 else 1)
     out = x.new_empty(count, grown, grown, outputs)
     assert max(x.numel(), out.numel()) < 2**31, "the kernel's offsets are 32-bit"
-    tile = tiling(inputs, outputs, kernel)
+    one_picture = side * side >= ROWS
+    tile = tiling(inputs, outputs, before is not None and not one_picture)
     pixels = count * side * side
-    programs = triton.cdiv(pixels, tile["ROWS"]) * phases * outputs // tile["COLUMNS"]
+    programs = triton.cdiv(pixels, ROWS) * phases * outputs // tile["COLUMNS"]
     affines = [(*part, part[0].stride(0)) if part else (None, None, 0) for part in (before, after)]
     skip_shape = (0, 0) if skip is None else (skip.shape[-1], skip.shape[1])
     _convolve[(programs,)](
         x, taps, bias, out, skip, *affines[0], *affines[1],
         pixels, side, inputs, outputs, *skip_shape,
-        KERNEL=kernel, ONE_PICTURE=side * side >= tile["ROWS"], **tile,
+        KERNEL=kernel, ONE_PICTURE=one_picture, **tile,
     )  # fmt: skip
     return out.permute(0, 3, 1, 2)
