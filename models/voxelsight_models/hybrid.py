@@ -28,6 +28,7 @@ from voxelsight_models.training import Curves, train
 CELLS = 6  # of the feature maps
 LAYOUT = 16  # side of the coarse picture
 COMPONENTS = 512
+SAMPLE = 4000  # images
 HIDDEN = 1024
 SCHEDULE = Schedule(steps=1200, batch=256, learning_rate=2e-3)
 MAX_REPEATS = 64
@@ -73,15 +74,32 @@ class Expectation(nn.Module):
 @torch.no_grad()
 def _describe(
     images: Tensor, encoder: Encoder, options: HybridOptions, compute: Compute, monitor: Monitor
-) -> Iterator[list[Tensor]]:
-    """Batches of predicted responses, features and layouts."""
-    done = 0
-    for pictures in compute.batches(images, images.shape[1]):
-        monitor.progress(
-            (done := done + len(pictures)) / len(images), "predicting responses to images"
-        )
-        shown = encoder.appearance(pictures)
-        yield [encoder(shown), features_of(shown, options, compute).half(), layout_of(shown)]
+) -> tuple[list[Tensor], dict[str, Tensor]]:
+    """Each image's predicted response, principal features and layout, and how those were found.
+
+    Features are too wide to keep for every image, so only a sample's are, to find the axes from.
+    """
+    is_sample = torch.arange(len(images)) % (1 + len(images) // SAMPLE) == 0
+    predicted, layouts = list[Tensor](), list[Tensor]()
+
+    def features(chosen: Tensor) -> Iterator[Tensor]:
+        for rows in filter(len, chosen.nonzero()[:, 0].split(compute.batch(images.shape[1]))):
+            monitor.progress(sum(map(len, layouts)) / len(images), "predicting responses")
+            shown = encoder.appearance(compute.pictures(images[rows]))
+            predicted.append(encoder(shown))
+            layouts.append(layout_of(shown))
+            yield features_of(shown, options, compute)
+
+    sample = torch.cat([part.half() for part in features(is_sample)]).float()
+    mean, spread = sample.mean(0), sample.std(0)
+    spread += 0.2 * spread.mean()
+    axes, sizes = principal_axes(sample.sub_(mean).div_(spread), COMPONENTS)
+    scores = [sample @ axes.T]
+    del sample
+    scores += [(part - mean) / spread @ axes.T for part in features(~is_sample)]
+    targets = torch.cat(scores) / sizes.square().mean().sqrt()
+    known = {"feature_mean": mean, "feature_spread": spread, "axes": axes}
+    return [torch.cat(predicted), targets, torch.cat(layouts)], known
 
 
 def fit_expectation(
@@ -93,24 +111,9 @@ def fit_expectation(
     seed: int,
 ) -> tuple[Expectation, Curves]:
     """On `images` (images, side, side, 3) uint8, which hold no test stimulus."""
-    predicted, features, layouts = map(
-        torch.cat, zip(*_describe(images, encoder, options, compute, monitor), strict=True)
-    )
-    sample = features[:: 1 + len(features) // 4000].float()
-    mean, spread = sample.mean(0), sample.std(0)
-    spread += 0.2 * spread.mean()
-    axes, sizes = principal_axes(sample.sub_(mean).div_(spread), COMPONENTS)
-    targets = (
-        torch.cat([(part - mean) / spread @ axes.T for part in features.split(512)])
-        / sizes.square().mean().sqrt()
-    )
-    known = {
-        "feature_mean": mean,
-        "feature_spread": spread,
-        "axes": axes,
-        "layout_mean": layouts.mean(0),
-    }
+    (predicted, targets, layouts), known = _describe(images, encoder, options, compute, monitor)
     known |= {
+        "layout_mean": layouts.mean(0),
         "response_mean": predicted.mean(0),
         "signal": predicted.var(0),
         "layout_spread": layouts.var(0).mean().sqrt(),

@@ -16,6 +16,7 @@ from voxelsight_models.regression import RidgePath
 CELLS = 8
 CHANNELS = 256
 FOLDS = 5
+VOXELS = 384  # whose weights are spread over the cells at once
 MAX_COLUMNS = 2048  # of a window, once there are more stimuli than this
 ENOUGH_HELD_OUT = 2000  # stimuli; further folds would not measure the errors much better
 TAP_WEIGHTS = (0.5, 0.7, 1.0, 1.0)
@@ -129,7 +130,11 @@ def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[
             )
         path = RidgePath(seen)
         coefficients, evidence = path.solve_each(responses)
-        by_mode = seen.new_zeros(modes.shape[1] * CHANNELS, responses.shape[1])
-        by_mode[columns] = path.weights(coefficients.mul_(weights.make_room(evidence)))
-        weights.mean.view(CELLS**2, -1).addmm_(modes, by_mode.view(modes.shape[1], -1))
+        coefficients *= weights.make_room(evidence)
+        for total, part in zip(
+            weights.mean.split(VOXELS, 1), coefficients.split(VOXELS, 1), strict=True
+        ):
+            by_mode = seen.new_zeros(modes.shape[1] * CHANNELS, part.shape[1])
+            by_mode[columns] = path.weights(part)
+            total += (modes @ by_mode.view(modes.shape[1], -1)).view_as(total)
     return weights.mean, torch.cat([average.mean for _, average in folds])
