@@ -1,6 +1,6 @@
 """kombu's SQLAlchemy transport, made fit for the embedded broker."""
 
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -31,12 +31,16 @@ class Channel(sqlalchemy.Channel):
         with FileLock(home_folder() / "broker.lock"):  # the first use creates tables and rows
             self._get_or_create(queue)  # type: ignore[no-untyped-call]
 
+    @cached_property
+    def _reader(self) -> Any:
+        """Kept open, since an idle worker looks forty times a second while another one trains."""
+        return self._engine_from_config().raw_connection()
+
     def _get(self, queue: str, timeout: float | None = None) -> Any:
-        """Delete the message that is taken, which kombu keeps forever, and lock only if there is
-        one.
-        """
-        with self._engine_from_config().begin() as connection:
-            if oldest := connection.exec_driver_sql(OLDEST, (queue,)).scalar():
+        """Unlike kombu's, it deletes the message that it takes, and locks only if there is one."""
+        ((oldest,),) = self._reader.execute(OLDEST, (queue,)).fetchall()
+        if oldest:
+            with self._engine_from_config().begin() as connection:
                 take = "DELETE FROM kombu_message WHERE id = ? RETURNING payload"
                 if payload := connection.exec_driver_sql(take, (oldest,)).scalar():
                     return loads(payload)

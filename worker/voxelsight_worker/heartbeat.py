@@ -10,7 +10,8 @@ from sqlalchemy.exc import DBAPIError
 
 from voxelsight_store.attempts import Attempt, Lost
 
-BEAT_SECONDS = 0.3
+BEAT_SECONDS = 0.3  # between looks for a cancel
+NEWS_SECONDS = 1.0  # between writes of progress
 log = logging.getLogger(__name__)
 
 
@@ -35,11 +36,13 @@ class Heartbeat(threading.Thread):
             self.events.popleft()
 
     def run(self) -> None:
-        written, renewed = self.status, time.monotonic()
+        written, renewed = self.status, time.monotonic() - NEWS_SECONDS
         while not self.done.wait(BEAT_SECONDS):
             try:
-                stale = time.monotonic() - renewed > self.attempt.store.settings.lease_seconds / 5
-                if stale or self.events or self.status != written:
+                age, news = time.monotonic() - renewed, self.events or self.status != written
+                if age > self.attempt.store.settings.lease_seconds / 5 or (
+                    news and age > NEWS_SECONDS
+                ):
                     written, renewed = self.status, time.monotonic()
                     self.flush()
                 elif not self.attempt.is_held():

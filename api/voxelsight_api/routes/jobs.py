@@ -57,7 +57,7 @@ async def _await(jobs: Jobs, ref: str, seconds: int) -> Job:
     job = await asyncio.to_thread(jobs.get, ref)
     while job.state in UNFINISHED and time.monotonic() - start < seconds:
         # A young job is looked at often. For an old one, that would take a core from its training.
-        await asyncio.sleep(min(0.01 + abs(time.time() - job.created.timestamp()) / 20, 0.25))
+        await asyncio.sleep(min(0.01 + abs(time.time() - job.created.timestamp()) / 20, 0.5))
         job = await asyncio.to_thread(jobs.get, job.id)
     return job
 
