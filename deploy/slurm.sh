@@ -9,7 +9,8 @@
 # sbatch deploy/slurm.sh responses.npy --images images.zip --trials trials.csv --out out
 #
 # Takes the arguments of `voxelsight run`. If the time runs out, submit the same line again and it
-# resumes. The node needs no internet: run `voxelsight weights pull` on the login node first.
+# resumes. The node needs no internet. On the login node, first run:
+# voxelsight weights pull resnet18 resnet50 dinov2 biggan
 set -euo pipefail
 
 export VOXELSIGHT_HOME="${VOXELSIGHT_HOME:-$PWD/voxelsight-home}"

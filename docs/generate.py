@@ -64,6 +64,11 @@ def page() -> str:
         ]
         for name, f in Settings.model_fields.items()
     ]
+    settings += [
+        ["`VOXELSIGHT_HOME`", "`~/.local/share/voxelsight`", "The service's folder."],
+        ["`VOXELSIGHT_WEIGHTS`", "`~/.cache/voxelsight/weights`", "Pretrained weights."],
+        ["`VOXELSIGHT_OFFLINE`", "", "Set it to 1, and weights are never downloaded."],
+    ]
     tables = [
         _table("Experiments", ["Option", *NAMES, "Meaning"], options),
         _table("Steps", ["Kind", "Makes", "Inputs (? optional, + several)", "Options"], steps),

@@ -31,7 +31,11 @@ class Hash(Protocol):
 
 
 def _write(file: BinaryIO, pieces: list[bytes]) -> None:
-    file.writelines(pieces)
+    try:
+        file.writelines(pieces)
+    except OSError:
+        file.close()  # the batches behind this one must not land after a gap
+        raise
     # This sets the disk to work now, so that little is left for the flush at the end, and it frees
     # the pages that are on disk already, which the next batch then reuses.
     if sys.platform == "linux":
@@ -80,7 +84,10 @@ async def append(request: Request, target: Path, limit: int, hashes: Sequence[Ha
         except TimeoutError as error:
             raise Refusal(408, f"No bytes came for {STALL_SECONDS} seconds.") from error
         finally:
-            await asyncio.gather(*behind)
+            outcomes = await asyncio.gather(*behind, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
 
 
 def attachment(name: str) -> dict[str, str]:

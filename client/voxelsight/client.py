@@ -3,13 +3,11 @@
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from voxelsight import uploads
+from voxelsight import downloads, uploads
 from voxelsight.connection import Connection
 from voxelsight.progress import job_bars, transfer_bar
 from voxelsight.schemas.errors import InputError, JobFailed, VoxelsightError
@@ -17,9 +15,10 @@ from voxelsight.schemas.resources import UNFINISHED, Event, Job
 from voxelsight.uploads import Data
 
 if TYPE_CHECKING:
-    from voxelsight.results import Result
+    from voxelsight.results import Comparison, Result
 
 Ref = Job | str  # a job, its id or its name
+Refs = Ref | Sequence[Ref]
 
 
 def _id(ref: Ref) -> str:
@@ -71,7 +70,7 @@ class Client:
     def submit(
         self,
         kind: str,
-        inputs: Mapping[str, Ref | Sequence[Ref]] | None = None,
+        inputs: Mapping[str, Refs] | None = None,
         options: Mapping[str, Any] | None = None,
         **more: Any,
     ) -> Job:
@@ -110,7 +109,7 @@ class Client:
                         "GET",
                         route("jobs", job),
                         start=False,
-                        headers={"Prefer": "wait=1" if self.progress else "wait=30"},
+                        headers={"Prefer": "wait=2" if self.progress else "wait=30"},
                     ).json()
                 )
                 if self.progress:
@@ -170,18 +169,45 @@ class Client:
             )
         )
 
-    def experiment(self, dataset: Ref, image_sets: Sequence[Ref] = (), **settings: Any) -> Job:
-        """Submit one. `settings` may give `methods`, `preset`, `options`, `generator`, `seed`,
-        `name`.
-        """
-        body = {"dataset": _id(dataset), "image_sets": [_id(ref) for ref in image_sets], **settings}
-        return Job(**self.request("POST", "/v1/experiments", json=body))
+    def generator(
+        self,
+        image_sets: Refs,
+        datasets: Refs = (),
+        options: Mapping[str, Any] | None = None,
+        **more: Any,
+    ) -> Job:
+        """Submit one to share. It leaves out copies of the stimuli of all of `datasets`."""
+        inputs = {"images": image_sets, "dataset": datasets}
+        return self.submit("train-generator", inputs, options, **more)
+
+    def _recipe(self, collection: str, image_sets: Refs, settings: dict[str, Any]) -> Job:
+        generator = settings.get("generator")
+        ids = {
+            "image_sets": list(map(_id, _many(image_sets))),
+            "generator": generator and _id(generator),
+        }
+        return Job(**self.request("POST", f"/v1/{collection}", json=settings | ids))
+
+    def experiment(self, dataset: Ref, image_sets: Refs = (), **settings: Any) -> Job:
+        """Submit one, with any of `methods`, `preset`, `options`, `generator`, `seed`, `name`."""
+        return self._recipe("experiments", image_sets, settings | {"dataset": _id(dataset)})
+
+    def study(self, subjects: Mapping[str, Ref], image_sets: Refs = (), **settings: Any) -> Job:
+        """Submit one. It is as `experiment`, with `seeds`, `sweep`, `variants` and `folds`."""
+        ids = {label: _id(dataset) for label, dataset in subjects.items()}
+        return self._recipe("studies", image_sets, settings | {"subjects": ids})
 
     def result(self, ref: Ref) -> "Result":
         """Wait for an experiment, and open its report."""
         from voxelsight.results import Result
 
         return Result(self, self.wait(ref))
+
+    def comparison(self, ref: Ref) -> "Comparison":
+        """Wait for a study, and open its table."""
+        from voxelsight.results import Comparison
+
+        return Comparison(self, self.wait(ref))
 
     def run(
         self,
@@ -200,7 +226,12 @@ class Client:
         )
 
     def reconstruct(
-        self, model: Ref, responses: Data, repeats: str = "average", **data: Any
+        self,
+        model: Ref,
+        responses: Data,
+        repeats: str = "average",
+        name: str | None = None,
+        **data: Any,
     ) -> "Result":
         """New trials through a stored model. `data` is as for `dataset`."""
         stored = Job(**self.request("GET", route("models", model)))
@@ -215,39 +246,34 @@ class Client:
             "reconstruct", {"dataset": dataset, "model": stored}, {"repeats": repeats}
         )
         return self.result(
-            self.submit("report", {"dataset": dataset, "reconstructions": self.wait(pictures)})
+            self.submit(
+                "report", {"dataset": dataset, "reconstructions": self.wait(pictures)}, name=name
+            )
         )
 
     def read(self, job: Job, path: str) -> bytes:
         """One of the files that a job made."""
         return self.connection.request("GET", route(f"{job.makes}s", job, f"/files/{path}")).content
 
-    def fetch(self, path: str, target: Path) -> None:
-        """Stream a route's body to a file, which appears only once it is whole."""
-        partial = target.with_name(f".{target.name}.part")
-
-        def attempt() -> None:
-            with (
-                closing(self.connection.send("GET", path, stream=True)) as response,
-                partial.open("wb") as file,
-            ):
-                file.writelines(response.iter_bytes())
-
-        self.connection.patiently(attempt)
-        partial.replace(target)
-
     def download(self, ref: Ref, folder: str | Path) -> Path:
-        """Everything that a job made."""
-        job, folder = self.job(ref), Path(folder)
+        """Everything that a job made. It replaces earlier downloads, but never your own files."""
+        job = self.job(ref)
         if job.state != "succeeded":
             raise VoxelsightError(f"{job.id} has made nothing: it is {job.state}.")
+        paths = self.request("GET", route(f"{job.makes}s", job, "/files"))
+        routes = {path: route(f"{job.makes}s", job, f"/files/{path}") for path in paths}
+        remedy = f"Choose another folder: voxelsight jobs download {job.id} --out DIR"
+        downloads.save(self.connection, routes, Path(folder).expanduser(), remedy)
+        return Path(folder).expanduser()
 
-        def save(path: str) -> None:
-            if not (folder / path).resolve().is_relative_to(folder.resolve()):
-                raise VoxelsightError(f"The server named a file outside {folder}: {path}")
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            self.fetch(route(f"{job.makes}s", job, f"/files/{path}"), folder / path)
+    def export_model(self, model: Ref, file: str | Path) -> None:
+        """The model and its parts as one file, for `import_model` elsewhere."""
+        downloads.fetch(self.connection, route("models", model, "/export"), Path(file).expanduser())
 
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(save, self.request("GET", route(f"{job.makes}s", job, "/files"))))
-        return folder
+    def import_model(self, file: str | Path, name: str | None = None) -> Job:
+        return self.wait(self.submit("import-model", {"file": self.upload(file)}, name=name))
+
+    def delete(self, ref: Ref, cascade: bool = False) -> None:
+        """A job and what it made, for good. `cascade` takes whatever needs it too."""
+        # By its id: were the request repeated, a name could stand for something else by then.
+        self.request("DELETE", route("jobs", self.job(ref)), params={"cascade": cascade})

@@ -1,22 +1,30 @@
-"""A finished experiment or reconstruction, as arrays, a table and files."""
+"""A finished experiment, reconstruction or study, as arrays, a table and files."""
 
 import io
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import Job
 
 if TYPE_CHECKING:
     from voxelsight.client import Client
 
 
-class Result:
+class _Report:
+    kind: ClassVar[str]
+
     def __init__(self, client: "Client", job: Job) -> None:
+        if job.kind != self.kind:
+            raise InputError(
+                f"{job.id} comes from {job.kind}. `result` opens an experiment, `comparison` a "
+                "study, and `download` anything."
+            )
         self.client, self.job = client, job
 
     @cached_property
@@ -24,6 +32,18 @@ class Result:
         """The content of report.json."""
         report: dict[str, Any] = json.loads(self.client.read(self.job, "report.json"))
         return report
+
+    def save(self, folder: str | Path) -> Path:
+        return self.client.download(self.job, folder)
+
+
+class Result(_Report):
+    kind = "report"
+
+    @property
+    def verdicts(self) -> dict[str, str | None]:
+        """For each method; None if no trial's image is known."""
+        return {name: method.get("verdict") for name, method in self.report["methods"].items()}
 
     @property
     def names(self) -> list[str]:
@@ -57,9 +77,6 @@ class Result:
             for stimulus, *values in zip(self.names, *method["per_image"].values(), strict=False)
         ]
 
-    def save(self, folder: str | Path) -> Path:
-        return self.client.download(self.job, folder)
-
     def _repr_png_(self) -> bytes:
         return self.client.read(self.job, "grid.png")
 
@@ -68,3 +85,30 @@ class Result:
             f"<Result {self.job.id}: {', '.join(self.report['methods'])} on {len(self.names)} "
             "pictures>"
         )
+
+
+class Comparison(_Report):
+    kind = "compare"
+
+    def table(self, metric: str = "judged_two_way") -> list[dict[str, Any]]:
+        """A row for each subject, condition and method, with its difference from the first
+        condition.
+        """
+        if metric not in self.report["metrics"]:
+            raise InputError(
+                f"There is no metric {metric}. Choose from {', '.join(self.report['metrics'])}."
+            )
+        return [
+            {label: row[label] for label in ("subject", "condition", "method")}
+            | (row["metrics"].get(metric) or {})
+            | {f"difference_{k}": v for k, v in (row["differences"].get(metric) or {}).items()}
+            for row in self.report["rows"]
+        ]
+
+    def results(self, subject: str, condition: str = "all") -> list[Result]:
+        """Its experiment, or one for each seed and fold."""
+        cells = [(e["subject"], e["condition"], e["id"]) for e in self.report["experiments"]]
+        if not (ids := [ref for *cell, ref in cells if cell == [subject, condition]]):
+            known = "; ".join(dict.fromkeys(f"{s}, {c}" for s, c, _ in cells))
+            raise InputError(f"The study has no {subject}, {condition}. It has {known}.")
+        return [self.client.result(ref) for ref in ids]

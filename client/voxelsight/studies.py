@@ -54,6 +54,10 @@ def fold_selections(trials: Trials, folds: Folds | None) -> list[dict[str, list[
     return selections
 
 
+def _typed(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def conditions(study: StudyRequest) -> dict[str, dict[str, Any]]:
     """The overrides of each combination of a variant and swept values, by its label."""
     sweep, found = flatten(study.sweep), {}
@@ -62,7 +66,7 @@ def conditions(study: StudyRequest) -> dict[str, dict[str, Any]]:
     ):
         swept = dict(zip(sweep, values, strict=True))
         label = ", ".join(
-            filter(None, [variant, *(f"{name}={value}" for name, value in swept.items())])
+            filter(None, [variant, *(f"{name}={_typed(value)}" for name, value in swept.items())])
         )
         found[label or "all"] = flatten(study.options) | flatten(overrides) | swept
     return found

@@ -18,6 +18,11 @@ from voxelsight.schemas.options import ARCHIVE_ENDINGS, IMAGE_ENDINGS
 
 Data = Any  # a path, a NumPy array, or a table: a mapping of columns, or a data frame
 TUS = {"Tus-Resumable": "1.0.0"}
+# What a folder is searched for in each role. The first endings that match any file count.
+WANTED: dict[str, tuple[str, list[tuple[str, ...]]]] = {
+    "images": ("images, and no archives of them", [IMAGE_ENDINGS + ARCHIVE_ENDINGS]),
+    "trials": ("tables", [("_events.tsv",), (".csv", ".tsv", ".xlsx"), (".txt",)]),
+}
 
 
 def _pack(files: Sequence[Path], root: Path, target: Path) -> None:
@@ -30,23 +35,17 @@ def _pack(files: Sequence[Path], root: Path, target: Path) -> None:
                 shutil.copyfileobj(source, member)
 
 
-def _listed(folder: Path, images: bool) -> list[Path]:
-    """Of a folder of images, nothing else leaves the machine."""
+def _listed(folder: Path, role: str) -> list[Path]:
+    """Only what the folder was given for leaves the machine: a BIDS folder also holds scans."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
-    found = [
-        path
-        for path in found
-        if not images or path.name.lower().endswith(IMAGE_ENDINGS + ARCHIVE_ENDINGS)
-    ]
-    if not found:
-        raise InputError(
-            f"The folder {folder} holds no "
-            f"{'images, and no archives of them' if images else 'files'}."
-        )
-    return sorted(found)
+    what, choices = WANTED.get(role, ("files", [("",)]))
+    for endings in choices:
+        if chosen := [path for path in found if path.name.lower().endswith(endings)]:
+            return sorted(chosen)
+    raise InputError(f"The folder {folder} holds no {what}.")
 
 
 @contextmanager
@@ -66,9 +65,7 @@ def as_file(data: Data, role: str) -> Iterator[Path]:
                 target = Path(
                     temporary, f"{path.resolve().stem if pair else path.resolve().name}.zip"
                 )
-                _pack(
-                    pair or _listed(path, role == "images"), path.parent if pair else path, target
-                )
+                _pack(pair or _listed(path, role), path.parent if pair else path, target)
                 path = target
         elif isinstance(data, Mapping) or hasattr(data, "columns"):
             columns = [[name, *data[name]] for name in data]

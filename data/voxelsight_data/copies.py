@@ -50,3 +50,8 @@ def find_copies(prints: Array, originals: Array) -> list[tuple[int, int]]:
             if gap.max() <= 10 or (alike[row, original] > 0.9 and gap.mean() < 5):
                 pairs.append((start + int(row), int(original)))
     return pairs
+
+
+def copies_across(prints: Array, train: list[int], test: list[int]) -> dict[int, int]:
+    """For each of the stimuli `train` that copies one of `test`, that one."""
+    return {train[a]: test[b] for a, b in find_copies(prints[train], prints[test])}

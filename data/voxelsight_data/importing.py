@@ -25,7 +25,7 @@ from voxelsight_data.splitting import split_trials
 from voxelsight_data.trial_table import SPLITS, Table, read_tables
 from voxelsight_data.writing import read_pieces, write_images, write_npy, write_responses
 
-MIN_SESSION = 5  # trials
+MIN_SESSION = 5  # different images
 
 
 @dataclass(frozen=True)
@@ -179,6 +179,18 @@ def _store_images(
     )
 
 
+def _check_sessions(session: list[str], trials: Trials, options: ImportOptions) -> None:
+    """Z-scoring the repeats of one image would leave nothing of it."""
+    shown = [-1 - row if s == NO_IMAGE else s for row, s in enumerate(trials.stimulus)]
+    distinct = Counter(label for label, _ in set(zip(session, shown, strict=True)))
+    count, label = min((count, label) for label, count in distinct.items())
+    if count < (MIN_SESSION if options.new_trials else min(MIN_SESSION, len(set(shown)))):
+        raise InputError(
+            f"Session {label!r} shows only {count} different images, too few to z-score.\n"
+            "Give all of its trials, correct the session column, or pass --no-zscore-sessions."
+        )
+
+
 def import_dataset(
     uploads: Uploads, options: ImportOptions, folder: Path, scratch: Scratch, monitor: Monitor
 ) -> tuple[dict[str, int], list[str]]:
@@ -211,17 +223,13 @@ def import_dataset(
         category=columns.get("category"),
         names=names,
         hashes=hashes,
+        overlap_allowed=options.allow_overlap,
     )
     trials.split = split_trials(trials, columns.get("split"), (table or recording).name, options)
 
     sessions = None
     if session and options.zscore_sessions:
-        label, count = Counter(session).most_common()[-1]
-        if count < MIN_SESSION:
-            raise InputError(
-                f"Session {label!r} has only {count} trials, too few to z-score.\n"
-                "Correct the session column, or pass --no-zscore-sessions."
-            )
+        _check_sessions(session, trials, options)
         sessions = np.unique(session, return_inverse=True)[1]
     usable, dropped = write_responses(
         recording,

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from voxelsight.schemas.selection import NO_IMAGE, Selection, choose_sides
 from voxelsight.schemas.work import Summary
 from voxelsight_data.arrays import NpyFile
-from voxelsight_data.copies import find_copies, stored_fingerprints
+from voxelsight_data.copies import copies_across, stored_fingerprints
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.regions import EARLY, area_of
 
@@ -100,14 +100,16 @@ def summarise(
     }
     prints = stored_fingerprints(folder)
     warnings = check_pairing(folder, dataset, prints)
-    if copies := find_copies(prints[shown["train"]], prints[shown["test"]]):
-        train, test = (
-            trials.names[shown["train"][copies[0][0]]],
-            trials.names[shown["test"][copies[0][1]]],
+    if copies := copies_across(prints, shown["train"], shown["test"]):
+        train, test = (trials.names[stimulus] for stimulus in next(iter(copies.items())))
+        outcome = (
+            "That inflates the scores."
+            if trials.overlap_allowed
+            else "Training leaves them out, unless you pass --allow-overlap."
         )
         warnings.append(
-            f"{len({test for _, test in copies}):,} test images have a copy or near copy among "
-            f"the training images, such as {test} and {train}. That inflates their scores."
+            f"{len(copies):,} training images are copies or near copies of test images, such as "
+            f"{train} of {test}. {outcome}"
         )
     rows = sorted({*range(min(24, len(trials.split))), *range(len(trials.split))[-8:]})
     captions = [

@@ -112,7 +112,9 @@ class Stepper:
             part.index_select(0, rows.to(part.device)).to(self.compute.device) for part in data
         ]
         self.rate.fill_(self.training.rate(step))
-        self.optimiser.param_groups[0]["lr"] = self.rate if self.graphed else float(self.rate)
+        # A checkpoint brings along the settings of the device that wrote it.
+        rate = self.rate if self.graphed else float(self.rate)
+        self.optimiser.param_groups[0].update(lr=rate, capturable=self.graphed)
         if self.stream is None:
             return self._update(batch)
         self._compile_if_it_pays(step)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.selection import Selection, choose_sides
+from voxelsight.schemas.selection import Selection, Sides
 from voxelsight.schemas.work import Summary
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.regions import by_area
@@ -86,8 +86,7 @@ class Pairs:
 class Subject:
     """What a training step may see of a dataset. It holds no test trial."""
 
-    def __init__(self, dataset: Dataset, selection: Selection, seed: int) -> None:
-        sides = choose_sides(dataset.trials, selection)
+    def __init__(self, dataset: Dataset, sides: Sides, selection: Selection, seed: int) -> None:
         stimulus = np.array(dataset.trials.stimulus)
         if len(set(stimulus[sides.train])) < 2:
             raise InputError(
@@ -114,7 +113,7 @@ class Subject:
         if selection.shuffle:
             responses = responses[np.random.default_rng(seed).permutation(len(rows))]
         count, ones = len(sides.train), torch.ones(len(rows))
-        self.dataset, self.rows = dataset, rows
+        self.dataset, self.rows, self.shuffled = dataset, rows, selection.shuffle
         self.both = Pairs(responses, stimulus[rows], ones)
         self.train = Pairs(responses[:count], stimulus[rows[:count]], ones[:count])
         self.validation = Pairs(responses[count:], stimulus[rows[count:]], ones[count:])
@@ -139,6 +138,7 @@ class Subject:
         return {
             "space": self.scaling.space,
             "session_scaled": self.scaling.session_scaled,
+            "shuffled": self.shuffled,
             "voxels": self.voxels,
             "train_trials": len(self.train.stimuli),
             "validation_trials": len(self.validation.stimuli),

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from voxelsight.schemas.resources import Failure
 from voxelsight_store import states
-from voxelsight_store.lookup import is_ready
+from voxelsight_store.graph import is_ready
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Job, now
 

@@ -6,8 +6,8 @@ from sqlalchemy.orm import Session
 from voxelsight.schemas.resources import UNFINISHED
 from voxelsight_store import states
 from voxelsight_store.errors import Refusal
-from voxelsight_store.lookup import reachable
-from voxelsight_store.objects import checkpoints_path, file_path
+from voxelsight_store.graph import reachable
+from voxelsight_store.objects import attempts_path, checkpoints_path, file_path
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Edge, File, Job
 
@@ -17,9 +17,26 @@ def unused_files(session: Session, *where: ColumnElement[bool]) -> list[File]:
     return list(session.scalars(select(File).where(~used, *where)))
 
 
+def _spare_shared_generators(session: Session, target: str) -> None:
+    """A finished generator holds nothing of a subject's responses, and others may use it."""
+    downstream = reachable(session, [target], upstream=False)
+    going = {target, *(job.id for job in downstream)}
+    for job in downstream:
+        if (job.kind, job.state) != ("train-generator", "succeeded"):
+            continue
+        users = [job, *reachable(session, [job.id], upstream=False)]
+        subjects = {dataset for user in users for dataset in user.inputs.get("dataset", [])}
+        if subjects - going and not going.intersection(job.inputs.get("images", [])):
+            session.execute(delete(Edge).where(Edge.job == job.id, Edge.input.in_(going)))
+            job.inputs = {
+                slot: [i for i in ids if i not in going] for slot, ids in job.inputs.items()
+            }
+
+
 def remove(store: Store, target: Job | File, cascade: bool) -> None:
     """Rows go first. The sweeper collects any bytes that a crash here leaves behind."""
     with store.locked(target.project) as session:
+        _spare_shared_generators(session, target.id)
         jobs = reachable(session, [target.id], upstream=False)
         if jobs and not cascade:
             ids = [job.id for job in jobs]
@@ -48,6 +65,6 @@ def remove(store: Store, target: Job | File, cascade: bool) -> None:
     for file in files:
         store.objects.remove(file_path(file))
     for job in jobs:
-        store.objects.remove_all(f"{job.project}/outputs/{job.id}")
+        store.objects.remove_all(attempts_path(job))
         if job.key not in shared:
             store.objects.remove_all(checkpoints_path(job))

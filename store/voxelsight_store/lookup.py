@@ -1,13 +1,12 @@
 """Finding a project's rows. Another project's rows look exactly like missing ones."""
 
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from voxelsight_store.errors import Refusal
-from voxelsight_store.tables import Edge, Job, Naming, Owned
+from voxelsight_store.tables import Naming, Owned
 
 RowT = TypeVar("RowT", bound=Owned)
 
@@ -39,24 +38,3 @@ def page(
         )
     found = list(session.scalars(rows.limit(limit + 1)))
     return found[:limit], found[limit].id if len(found) > limit else None
-
-
-def reachable(session: Session, ids: Iterable[str], *, upstream: bool) -> list[Job]:
-    """The jobs that `ids` need, or that need them, at any distance, oldest first."""
-    near, far = (Edge.job, Edge.input) if upstream else (Edge.input, Edge.job)
-    walk = select(far.label("id")).where(near.in_(list(ids))).cte(recursive=True)
-    walk = walk.union(select(far).join(walk, near == walk.c.id))
-    return list(
-        session.scalars(select(Job).where(Job.id.in_(select(walk.c.id))).order_by(Job.number))
-    )
-
-
-def is_ready() -> ColumnElement[bool]:
-    """A job is queued, and all of its inputs exist."""
-    source = aliased(Job)
-    unmade = (
-        select(Edge.input)
-        .join(source, source.id == Edge.input)
-        .where(Edge.job == Job.id, source.state != "succeeded")
-    )
-    return (Job.state == "queued") & ~unmade.correlate(Job).exists()

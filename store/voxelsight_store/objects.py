@@ -1,4 +1,4 @@
-"""Stored bytes, in a folder or on S3. Every path starts with its project."""
+"""Stored bytes, in a folder or on S3. Every path but OWNER starts with its project."""
 
 import os
 import shutil
@@ -6,22 +6,29 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from obstore.exceptions import BaseError
 from obstore.store import LocalStore, from_url
 
+from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_store.settings import Settings
-from voxelsight_store.tables import File, Job
+from voxelsight_store.tables import File, Job, Upload
 
+OWNER = "database.id"
 PIECE = 2**20
 S3_PARTS = 10_000  # the most that one object may be sent in
 
 
-def file_path(file: File) -> str:
+def file_path(file: File | Upload) -> str:
     return f"{file.project}/files/{file.id}"
+
+
+def attempts_path(job: Job) -> str:
+    return f"{job.project}/outputs/{job.id}"
 
 
 def outputs_path(job: Job) -> str:
     """Each attempt writes apart, so a worker that has lost its job harms nothing."""
-    return f"{job.project}/outputs/{job.id}/{job.attempt}"
+    return f"{attempts_path(job)}/{job.attempt}"
 
 
 def checkpoints_path(job: Job) -> str:
@@ -33,6 +40,25 @@ class Objects:
         url = settings.storage_url
         self.store = from_url(url) if url else LocalStore(settings.home / "objects", mkdir=True)
         self.folder = self.store.prefix if isinstance(self.store, LocalStore) else None
+
+    def claim(self, database: str) -> None:
+        """The sweeper removes bytes that no row names, so it must never meet another's bytes."""
+        try:
+            try:
+                owner = self.read(OWNER).decode()
+            except FileNotFoundError:
+                self.store.put(OWNER, (owner := database).encode())
+                self._flush(OWNER)
+        except BaseError as error:
+            raise VoxelsightError(
+                f"The storage cannot be reached: {str(error).splitlines()[0]}"
+            ) from error
+        if owner != database:
+            raise VoxelsightError(
+                "This storage belongs to another database. Set VOXELSIGHT_DATABASE_URL and "
+                "VOXELSIGHT_STORAGE_URL as they were when it was filled, or choose an empty "
+                "storage or home."
+            )
 
     def put(self, path: str, source: Path) -> None:
         part = max(5 * PIECE, source.stat().st_size // S3_PARTS + 1)

@@ -6,7 +6,7 @@ from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
 
 from voxelsight.schemas.resources import UNFINISHED, Failure
-from voxelsight_store.lookup import is_ready, reachable
+from voxelsight_store.graph import is_ready, reachable
 from voxelsight_store.tables import Edge, Event, Job, now
 
 FIRST_BACKOFF = 4.0

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session, sessionmaker
 
 from voxelsight_store import database, hosts
 from voxelsight_store.objects import Objects
 from voxelsight_store.queue import TASK, make_celery
 from voxelsight_store.settings import Settings
-from voxelsight_store.tables import Job, Project
+from voxelsight_store.tables import Identity, Job, Project
 
 DEFAULT_PROJECT = "default"
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ class Store:
         database.migrate(self.engine)
         self.sessions = sessionmaker(self.engine, expire_on_commit=False)
         self.objects = Objects(settings)
+        with self.sessions() as session:
+            self.objects.claim(session.scalars(select(Identity.id)).one())
         self.celery = make_celery(settings)
 
     @contextmanager

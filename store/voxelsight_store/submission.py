@@ -39,6 +39,12 @@ def kind_of(job: Job) -> str:
     return str(job.summary["kind"]) if job.kind == "import-model" and job.summary else job.kind
 
 
+def _images_seen(trials: Trials, selection: Selection, extra: bool) -> list[list[str]]:
+    """A generator on extra images avoids every stimulus. Without any, the split matters."""
+    sides = [range(len(trials.hashes))] if extra else stimuli_by_side(trials, selection).values()
+    return [sorted(trials.hashes[stimulus] for stimulus in side) for side in sides]
+
+
 class Submission:
     """One request's plans, resolved against a project's rows."""
 
@@ -63,6 +69,10 @@ class Submission:
         )
         if job.state in ("failed", "cancelled"):
             raise Refusal(409, f"The input {job.id} ({job.kind}) has {job.state}. Submit it again.")
+        if job.kind == "import-model" and job.state != "succeeded":
+            raise Refusal(
+                409, f"What kind of model {job.id} is shows once it is imported. Wait for that."
+            )
         kind = kind_of(job)
         if not {job.makes, kind, step_of(kind).method and "method"} & set(slot.accepts):
             wanted = METHODS.values() if slot.accepts == ("method",) else slot.accepts
@@ -96,17 +106,12 @@ class Submission:
             for name, rows in inputs.items()
         }
         keys["selection"] = selection.model_dump()
-        dataset = inputs.get("dataset", [None])[0]
-        if (
-            plan.kind == "train-generator"
-            and isinstance(dataset, Job)
-            and dataset.state == "succeeded"
-        ):
+        datasets = [row for row in inputs.get("dataset", []) if isinstance(row, Job)]
+        if plan.kind == "train-generator" and {row.state for row in datasets} == {"succeeded"}:
             # It sees a subject's images and nothing else, so subjects who saw the same share it.
-            trials = trials_of(self.store, dataset)
-            sides = stimuli_by_side(trials, selection).values()
-            used = [sorted(trials.hashes[stimulus] for stimulus in side) for side in sides]
-            keys["dataset"] = [sorted(trials.hashes)] if "images" in inputs else used
+            extra = "images" in inputs and plan.options.model_dump()["extra_images"] != 0
+            seen = (_images_seen(trials_of(self.store, row), selection, extra) for row in datasets)
+            keys["dataset"] = sorted(set(map(digest, seen)))
             del keys["selection"]
         return digest(
             [plan.kind, step_of(plan.kind).version, plan.options.model_dump(), plan.seed, keys]

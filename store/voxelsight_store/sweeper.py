@@ -9,7 +9,7 @@ from sqlalchemy import delete, select, update
 from voxelsight_store import states
 from voxelsight_store.deletion import unused_files
 from voxelsight_store.files import drop_upload
-from voxelsight_store.lookup import is_ready
+from voxelsight_store.graph import is_ready
 from voxelsight_store.objects import file_path
 from voxelsight_store.store import Store
 from voxelsight_store.tables import File, Job, Project, Upload, Worker, now
@@ -70,7 +70,7 @@ def sweep_storage(store: Store, project: str) -> None:
     for upload, expired in uploads:
         if expired:
             drop_upload(store, upload)
-        files.add(f"{project}/files/{upload.id}")
+        files.add(file_path(upload))
     for path in set(stored_files) - files:
         objects.remove(path)
     by_id = {job.id: job for job in jobs}
@@ -103,6 +103,6 @@ def start(store: Store, storage: bool) -> None:
                         sweep_storage(store, project)
             except Exception as error:
                 log.warning("A sweep failed, and will be tried again: %s", error)
-            time.sleep(1)
+            time.sleep(1 if storage else 10)  # a worker's sweeps matter only with the API down
 
     threading.Thread(target=run, daemon=True).start()

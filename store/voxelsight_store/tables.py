@@ -33,6 +33,14 @@ class Base(DeclarativeBase):
     }
 
 
+class Identity(Base):
+    """One row, which the storage that belongs to this database repeats."""
+
+    __tablename__ = "identity"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+
+
 class Project(Base):
     __tablename__ = "projects"
     name: Mapped[str] = mapped_column(primary_key=True)

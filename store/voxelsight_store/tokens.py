@@ -52,6 +52,11 @@ def owner_token(store: Store) -> str:
         return file.read_text().strip()
 
 
+def get_token(store: Store, project: str, ref: str) -> Token:
+    with store.sessions() as session:
+        return lookup.find(session, Token, project, ref)
+
+
 def list_tokens(
     store: Store, project: str, cursor: str | None, limit: int
 ) -> tuple[list[Token], str | None]:

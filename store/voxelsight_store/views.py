@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from voxelsight.schemas import resources
 from voxelsight.schemas.resources import UNFINISHED
-from voxelsight_store import lookup, states, workers
+from voxelsight_store import graph, lookup, states, workers
 from voxelsight_store.errors import Refusal
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Edge, Event, Job
@@ -79,7 +79,7 @@ class Jobs:
         """Everything that a job needs, oldest first, and then the job."""
         with self.store.sessions() as session:
             job = self._find(session, ref)
-            return show(session, [*lookup.reachable(session, [job.id], upstream=True), job])
+            return show(session, [*graph.reachable(session, [job.id], upstream=True), job])
 
     def files(self, ref: str) -> tuple[Job, dict[str, int]]:
         with self.store.sessions() as session:

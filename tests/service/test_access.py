@@ -1,15 +1,19 @@
+import asyncio
 import base64
 import hashlib
+import io
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.endurance import upload_with_cuts
 from benchmarks.servers import Service
+from voxelsight_api import transfer
 
 TUS = {"Tus-Resumable": "1.0.0"}
 
@@ -165,6 +169,24 @@ def test_the_rest_of_what_tus_demands(api):
     assert (file["name"], file["sha256"]) == ("a", hashlib.sha256(b"ab").hexdigest())
     assert api.http.delete(url, headers=TUS).status_code == 204
     assert api.http.head(url, headers=TUS).status_code == 404
+
+
+def test_no_bytes_land_after_a_write_that_failed(tmp_path, monkeypatch):
+    class FullOnce(io.FileIO):
+        def writelines(self, pieces):
+            if pieces == [b"b"]:
+                raise OSError("no space")
+            super().writelines(pieces)
+
+    async def body():
+        for piece in (b"a", b"b", b"c", b""):
+            yield piece
+
+    monkeypatch.setattr(transfer, "BATCH_BYTES", 0)
+    target = SimpleNamespace(open=lambda _: FullOnce(tmp_path / "staged", "a"))
+    with pytest.raises(OSError, match="no space"):
+        asyncio.run(transfer.append(SimpleNamespace(stream=body), target, 3, []))
+    assert (tmp_path / "staged").read_bytes() == b"a"
 
 
 def test_a_full_disk_takes_no_bytes(tmp_path):

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from benchmarks.servers import Service, free_port, until
 from tests.conftest import TINY
 from tests.service.conftest import TINY_FLAGS, write_subject
+from voxelsight import InputError, uploads
 from voxelsight.home import running_service
 
 STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.toml"))
@@ -57,6 +59,10 @@ def test_run_then_reconstruct_new_trials_with_each_model(service, subject_file, 
     assert (
         elsewhere["summary"]["methods"]["uploaded"]["metrics"]["ssim"]["mean"]
         == job["summary"]["methods"]["ridge"]["metrics"]["ssim"]["mean"]
+    )
+    assert (
+        "could not be compared with Gaussian noise"
+        in elsewhere["summary"]["methods"]["uploaded"]["reason"]
     )
     assert "training the decoder" in service.command("jobs", "logs", job["id"]).stdout
 
@@ -189,6 +195,29 @@ def test_the_client_goes_from_arrays_to_arrays(service, subject_file):
     assert result.images["ridge"].shape == (12, 32, 32, 3)
     assert [row["stimulus"] for row in result.metrics] == [str(n) for n in range(80, 92)]
     assert result._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_download_replaces_an_earlier_one_but_never_the_users_files(
+    service, subject_file, tmp_path
+):
+    client, responses = service.client, np.load(subject_file)["responses"]
+    result = client.run(subject_file, methods=["ridge"], options=TINY)
+    (tmp_path / "metrics.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"metrics.csv exists, and Voxelsight did not write it"):
+        result.save(tmp_path)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
+        ("metrics.csv", "mine")
+    ]
+    for count in (3, 2):
+        client.reconstruct(result.models["ridge"], responses[:count]).save(tmp_path / "new")
+    assert sorted(file.name for file in (tmp_path / "new/ridge").iterdir()) == ["0.png", "1.png"]
+
+
+def test_only_the_event_files_of_a_bids_folder_leave_the_machine(tmp_path):
+    for name in ("participants.tsv", "sub-01_T1w.nii.gz", "sub-01_run-1_events.tsv"):
+        (tmp_path / name).touch()
+    with uploads.as_file(tmp_path, "trials") as packed, zipfile.ZipFile(packed) as archive:
+        assert archive.namelist() == ["sub-01_run-1_events.tsv"]
 
 
 def test_help_and_import_load_nothing_heavy():

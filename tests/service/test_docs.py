@@ -6,10 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from docs import generate
 from tests.conftest import needs
+from tests.service.conftest import write_subject
+from voxelsight_data.drawing import draw_stimuli
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,6 +25,8 @@ def test_the_examples_run(service, subject_file, tmp_path, page, language):
     needs("curl")
     blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     shutil.copy(subject_file, tmp_path)
+    write_subject(tmp_path / "second.npz", subject=1)
+    np.save(tmp_path / "photos.npy", draw_stimuli(40, 32, np.random.default_rng(9))[0])
     token = service.client.request("POST", "/v1/projects", json={"name": Path(page).stem.lower()})[
         "secret"
     ]

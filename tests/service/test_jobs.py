@@ -144,6 +144,29 @@ def test_deleting_names_the_dependents_unless_it_cascades(store):
     assert Jobs(store, "default").page(None, 9).items == []
 
 
+def test_a_cascade_spares_a_generator_that_another_subject_uses(store):
+    first, second = ask(store), ask(store, seed=1)
+    generator = ask(store, "train-generator", inputs={"dataset": first})
+    _, theirs = (
+        ask(store, "train-decoder", inputs={"dataset": d, "generator": generator})
+        for d in (first, second)
+    )
+    for job in (first, generator):
+        Attempt.claim(store, job).succeed({}, {})
+    deletion.remove(store, Jobs(store, "default").row(first), cascade=True)
+    assert {job.id for job in Jobs(store, "default").page(None, 9).items} == {
+        second,
+        generator,
+        theirs,
+    }
+
+
+def test_another_databases_storage_is_refused_before_it_can_be_swept(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("VOXELSIGHT_HOME", str(tmp_path / "other"))
+    with pytest.raises(VoxelsightError, match="belongs to another database"):
+        Store(Settings(storage_url=(tmp_path / "objects").as_uri()))
+
+
 def test_abandoned_uploads_unused_files_and_stray_bytes_expire(store, tmp_path):
     used, _ = (
         files.finish_upload(store, files.start_upload(store, "default", name, 0, None), name)

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import logging
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -28,7 +29,7 @@ log = logging.getLogger("voxelsight_worker")
 
 
 def own_folder(home: Path, queues: list[str]) -> tuple[Path, FileLock]:
-    """The first folder that no live worker has, so that a restarted one finds its cache again."""
+    """The first folder that no live worker has, so that one that was killed is tidied up after."""
     for number in itertools.count():
         folder = home / "workers" / f"{socket.gethostname()}-{'-'.join(queues)}-{number}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -69,7 +70,7 @@ def tend(
                     supervisor.busy.release()
         except Exception as error:
             log.warning("The worker could not report in: %s", error)
-        time.sleep(1)
+        time.sleep(workers.SILENCE_SECONDS / 5)
     return None
 
 
@@ -115,6 +116,8 @@ def main() -> None:
     finally:
         supervisor.leaving.set()
         supervisor.runner.kill()
+        # No deletion could reach these copies while we are gone.
+        shutil.rmtree(supervisor.cache.folder, ignore_errors=True)
         workers.withdraw(store, name)
         lock.release()
     sys.exit(worker.exitcode)  # Celery logs a fatal error, and returns

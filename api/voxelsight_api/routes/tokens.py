@@ -26,6 +26,11 @@ def list_tokens(
     return Page(items=[_shown(row) for row in rows], next=following)
 
 
+@router.get("/tokens/{ref}")
+def get_token(store: Stored, admin: Admin, ref: Ref) -> Token:
+    return _shown(tokens.get_token(store, admin.project, ref))
+
+
 @router.delete("/tokens/{ref}", status_code=204)
 def revoke_token(store: Stored, admin: Admin, ref: Ref) -> None:
     tokens.revoke(store, admin.project, ref)

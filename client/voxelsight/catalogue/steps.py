@@ -125,7 +125,7 @@ STEPS = {
         "model",
         _science("generator:train_generator"),
         o.GeneratorOptions,
-        {"dataset": Slot(("dataset",), required=False), "images": IMAGE_SETS},
+        {"dataset": Slot(("dataset",), required=False, many=True), "images": IMAGE_SETS},
         group="generator",
     ),
     "train-decoder": Step(

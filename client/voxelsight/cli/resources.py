@@ -4,6 +4,7 @@ from argparse import Namespace
 from itertools import islice
 from typing import Any
 
+from voxelsight import downloads
 from voxelsight.cli import display, values
 from voxelsight.cli.experiments import follow
 from voxelsight.client import Client, route
@@ -60,20 +61,18 @@ def download_one(arguments: Namespace) -> None:
     client = Client()
     item = _get(client, arguments)
     if arguments.collection == "files":
-        arguments.out.mkdir(parents=True, exist_ok=True)
-        client.fetch(
-            route("files", item["id"], "/content"),
-            arguments.out / item["name"].replace("\\", "/").rpartition("/")[2],
-        )
+        name = item["name"].replace("\\", "/").rpartition("/")[2]
+        routes = {name: route("files", item["id"], "/content")}
+        downloads.save(client.connection, routes, arguments.out, "Choose another folder.")
     else:
         client.download(item["id"], arguments.out)
     display.answer(arguments, {"folder": str(arguments.out)}, [str(arguments.out)])
 
 
 def delete_one(arguments: Namespace) -> None:
-    Client().request(
-        "DELETE", route(arguments.collection, arguments.ref), params={"cascade": arguments.cascade}
-    )
+    client = Client()  # by id: were the request repeated, a name could stand for something else
+    found = route(arguments.collection, _get(client, arguments)["id"])
+    client.request("DELETE", found, params={"cascade": arguments.cascade})
     display.answer(arguments, {"removed": arguments.ref}, [f"Removed {arguments.ref}."])
 
 
@@ -135,13 +134,12 @@ def upload(arguments: Namespace) -> None:
 
 
 def export_one(arguments: Namespace) -> None:
-    Client().fetch(route("models", arguments.ref, "/export"), arguments.out)
+    Client().export_model(arguments.ref, arguments.out)
     display.answer(arguments, {"file": str(arguments.out)}, [str(arguments.out)])
 
 
 def import_model(arguments: Namespace) -> None:
-    client = Client()
-    job = client.wait(client.submit("import-model", {"file": client.upload(arguments.file)}))
+    job = Client().import_model(arguments.file)
     display.answer(arguments, job.model_dump(mode="json"), [job.id])
 
 

@@ -89,7 +89,7 @@ class ImportOptions(ImageOptions):
     )
     roi_names: Names = Field([], description="A name for each file of the `rois` input.")
     zscore_sessions: bool = Field(True, description="Z-score each voxel within each session.")
-    allow_overlap: bool = Field(False, description="Accept a split with an image on two sides.")
+    allow_overlap: bool = Field(False, description="Accept an image, or a near copy, on two sides.")
     space: Name | None = Field(
         None, description="A model's `space`, which settles how new trials are turned."
     )

@@ -26,6 +26,7 @@ class Trials(BaseModel):
     category: list[str] | None = None
     names: list[str]  # per stimulus
     hashes: list[str]  # per stimulus, of its pixels
+    overlap_allowed: bool = False
 
 
 class Selection(Options):
@@ -50,6 +51,14 @@ class Sides:
     train: list[int]
     validation: list[int]
     test: list[int]
+
+    def without(self, trials: Trials, stimuli: set[int]) -> "Sides":
+        """With no trial of those stimuli in training or validation."""
+        train, validation = (
+            [row for row in rows if trials.stimulus[row] not in stimuli]
+            for rows in (self.train, self.validation)
+        )
+        return _validated(trials, train, validation, self.test)
 
 
 def scrambled(labels: Sequence[str], salt: str) -> list[str]:
@@ -109,6 +118,10 @@ def choose_sides(trials: Trials, selection: Selection) -> Sides:
     if selection.tuning:
         test = hold_out(trials, train, "tuning")
         train = sorted(set(train) - set(test))
+    return _validated(trials, train, validation, test)
+
+
+def _validated(trials: Trials, train: list[int], validation: list[int], test: list[int]) -> Sides:
     if train and not validation:
         validation = hold_out(trials, train, "validation")
         train = sorted(set(train) - set(validation))

@@ -1,5 +1,7 @@
 """The first schema, with the default project."""
 
+import secrets
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -153,4 +155,6 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["job"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job", "id"),
     )
+    identity = op.create_table("identity", sa.Column("id", sa.String(), primary_key=True))
+    op.bulk_insert(identity, [{"id": secrets.token_hex(16)}])
     op.execute("INSERT INTO projects (name) VALUES ('default')")

@@ -19,6 +19,7 @@ ABOVE, NOT_ABOVE, TOO_FEW = (
     "not above its controls",
     "too few test stimuli to tell",
 )
+SEEN = "not a fair test"
 MIN_STIMULI = 10
 LEVEL = 0.05
 Values = dict[str, Array]  # by metric, (pairs,)
@@ -95,9 +96,15 @@ def summarise(values: Values, design: Design, resamples: int) -> dict[str, Any]:
 
 
 def verdict(
-    similarity: Array, floors: dict[str, Array], design: Design, resamples: int
+    similarity: Array, floors: dict[str, Array | None], design: Design, resamples: int, seen: int
 ) -> dict[str, Any]:
-    """`floors` holds the judged two-way values (targets,) of the controls other than shuffling."""
+    """`floors` holds the judged two-way values (targets,) of the controls other than shuffling.
+
+    None is one that could not be run. `seen` counts the test stimuli that it was trained on.
+    """
+    if seen:
+        cause = f"It was trained on {seen:,} of the test stimuli, which inflates every score."
+        return {"verdict": SEEN, "reason": cause, "p_value": None, "differences": {}}
     stimuli = len(design.blocks)
     orderings = sum(math.lgamma(size + 1) for size in np.bincount(design.blocks))
     if stimuli < MIN_STIMULI or orderings < math.log(100):
@@ -112,18 +119,17 @@ def verdict(
     differences = {
         name: statistics.estimate(statistics.per_stimulus(own - floor, design.truth), resamples)
         for name, floor in floors.items()
+        if floor is not None
     }
+    absent = [name for name in floors if name not in differences]
     beaten = {"shuffled responses": p < LEVEL} | {
         name: bool(d and d["low"] > 0) for name, d in differences.items()
     }
     won, lost = (
         [name for name, clear in beaten.items() if clear is wanted] for wanted in (True, False)
     )
-    reason = " ".join(
-        f"It {verb} {', '.join(names)}."
-        for verb, names in (("beats", won), ("does not clearly beat", lost))
-        if names
-    )
+    said = {"beats": won, "does not clearly beat": lost, "could not be compared with": absent}
+    reason = " ".join(f"It {verb} {', '.join(names)}." for verb, names in said.items() if names)
     return {
         "verdict": NOT_ABOVE if lost else ABOVE,
         "reason": reason,

@@ -143,9 +143,8 @@ def evaluate(
     for result in results:
         name = result.method
         floors = {
-            control: v[HEADLINE]
-            for (owner, control), v in values.items()
-            if control in (MEAN, RIDGE, NOISE) and owner in ("", name)
+            control: values[owner, control][HEADLINE] if (owner, control) in values else None
+            for owner, control in ((name, NOISE), ("", MEAN), ("", RIDGE))
         }
         if "fit-ridge" in result.steps:
             floors.pop(RIDGE, None)
@@ -155,7 +154,11 @@ def evaluate(
             for w in STEPS[step["kind"]].options(**step["options"]).weights()
         }
         methods[name] = protocol.verdict(
-            scores[name, ""][HEADLINE], floors, design, options.resamples
+            scores[name, ""][HEADLINE],
+            floors,
+            design,
+            options.resamples,
+            result.source.summary["seen_in_training"],
         ) | {
             "metrics": summaries[name, ""],
             "controls": {

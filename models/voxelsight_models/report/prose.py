@@ -28,7 +28,10 @@ def methods_paragraph(report: dict[str, Any]) -> str:
         "trials alone."
         if trained
         else "",
-        "As a control, the training responses were shuffled." * report["selection"]["shuffle"],
+        f"{report['training_copies_left_out']:,} training images were left out as near copies of "
+        "test images." * bool(report["training_copies_left_out"]),
+        "As a control, the training responses were shuffled."
+        * bool(trained and trained["shuffled"]),
         *(_described(step).sentence for step in report["steps"]),
         f"{len(report['targets']):,} pictures were reconstructed from {len(split['test']):,} test "
         f"trials{', averaging repeats' * (len(split['test']) > len(report['targets']))}.",

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import GeneratorOptions
+from voxelsight.schemas.selection import stimuli_by_side
 from voxelsight.schemas.work import Summary, Work
-from voxelsight_data.copies import find_copies, fingerprints
+from voxelsight_data.copies import fingerprints
 from voxelsight_data.dataset import Array
 from voxelsight_models.compute import best_compute, gather
 from voxelsight_models.hsgan.networks import Autoencoder
@@ -15,29 +16,22 @@ from voxelsight_models.hsgan.stages import encode, generator_training
 from voxelsight_models.hsgan.stored import StoredGenerator
 from voxelsight_models.regression import principal_axes
 from voxelsight_models.report.wording import NETWORKS, Description, length, unlike_the_paper
-from voxelsight_models.steps.inputs import dataset_of, extra_images, stimuli_of
+from voxelsight_models.steps.inputs import copies_of_tests, dataset_of, extra_images
 from voxelsight_models.training import train
 
 COMPONENTS = 512
 
 
 def _training_stimuli(work: Work[GeneratorOptions]) -> tuple[list[tuple[Array, Array]], list[str]]:
-    if not work.all("dataset"):
+    if len(work.all("dataset")) != 1:
         raise InputError(
-            "A generator needs `images`, or a `dataset` whose training stimuli it can use."
+            "A generator needs `images`, or one `dataset` whose training stimuli it can use."
         )
-    dataset = dataset_of(work)
+    dataset, copies = dataset_of(work), copies_of_tests(work)
+    hashes, train = dataset.trials.hashes, stimuli_by_side(dataset.trials, work.selection)["train"]
     # In the order of their hashes, so that the order in which a subject saw them does not matter.
-    rows = np.array(
-        sorted(stimuli_of(work, dataset, "train"), key=dataset.trials.hashes.__getitem__), int
-    )
-    test = stimuli_of(work, dataset, "test")
-    copies = dict(
-        find_copies(fingerprints(dataset.images[rows]), fingerprints(dataset.images[test]))
-    )
-    return [(dataset.images, np.delete(rows, list(copies)))], [
-        dataset.trials.hashes[test[i]] for i in copies.values()
-    ]
+    rows = np.array(sorted(set(train) - copies.keys(), key=hashes.__getitem__), int)
+    return [(dataset.images, rows)], [hashes[test] for test in copies.values()]
 
 
 def fit_generator(images: Tensor, work: Work[GeneratorOptions]) -> Summary:

@@ -18,7 +18,7 @@ from voxelsight_models.steps.inputs import (
     expects,
     extra_images,
     same_voxels,
-    stimuli_of,
+    training_stimuli,
 )
 from voxelsight_models.storage import load_tensors, save_model
 
@@ -30,7 +30,7 @@ def make(work: Work[HybridOptions]) -> Summary:
     same_voxels(decoder, work.one("encoder"))
     encoder = load_encoder(work.one("encoder").path, compute)
     sets, copied = extra_images(work)
-    sets.append((dataset.images, np.array(stimuli_of(work, dataset, "train"), int)))
+    sets.append((dataset.images, np.array(training_stimuli(work), int)))
     images = gather(sets, max(work.options.input_size, encoder.options.input_size), MAX_IMAGES)
     expectation, curves = fit_expectation(
         images, encoder, work.options, compute, work.monitor, work.seed

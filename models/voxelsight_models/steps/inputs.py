@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.selection import stimuli_by_side
+from voxelsight.schemas.selection import Sides, choose_sides, stimuli_by_side
 from voxelsight.schemas.work import Input, Summary, Work
-from voxelsight_data.copies import find_copies, fingerprints, stored_fingerprints
+from voxelsight_data.copies import copies_across, find_copies, fingerprints, stored_fingerprints
 from voxelsight_data.dataset import Array, Dataset, ImageSet
 from voxelsight_models.compute import best_compute
 from voxelsight_models.hsgan.stored import load_generator
@@ -20,12 +20,28 @@ def dataset_of(work: Work[Any]) -> Dataset:
     return Dataset.open(work.one("dataset").path)
 
 
+def sides_of(work: Work[Any]) -> Sides:
+    """The selection, without the training trials whose image nearly copies a test image."""
+    trials = dataset_of(work).trials
+    sides = choose_sides(trials, work.selection)
+    if trials.overlap_allowed:
+        return sides
+    return sides.without(trials, set(copies_of_tests(work)))
+
+
+def copies_of_tests(work: Work[Any]) -> dict[int, int]:
+    """For each training stimulus that copies a test stimulus, that one."""
+    shown = stimuli_by_side(dataset_of(work).trials, work.selection)
+    return copies_across(prints_in(work.one("dataset").path), shown["train"], shown["test"])
+
+
 def subject_of(work: Work[Any]) -> Subject:
-    return Subject(dataset_of(work), work.selection, work.seed)
+    return Subject(dataset_of(work), sides_of(work), work.selection, work.seed)
 
 
-def stimuli_of(work: Work[Any], dataset: Dataset, side: str) -> list[int]:
-    return stimuli_by_side(dataset.trials, work.selection)[side]
+def training_stimuli(work: Work[Any]) -> list[int]:
+    sides, stimulus = sides_of(work), dataset_of(work).trials.stimulus
+    return sorted({stimulus[row] for row in sides.train + sides.validation})
 
 
 @lru_cache(8)
@@ -35,20 +51,23 @@ def prints_in(folder: Path) -> Array:
 
 
 def prints_of_tests(work: Work[Any]) -> Array:
-    return prints_in(work.one("dataset").path)[stimuli_of(work, dataset_of(work), "test")]
+    return prints_in(work.one("dataset").path)[
+        stimuli_by_side(dataset_of(work).trials, work.selection)["test"]
+    ]
 
 
 def extra_images(work: Work[Any]) -> tuple[list[tuple[Array, Array]], list[str]]:
     """Each image set with its rows that copy no stimulus, and each copy's stimulus, by hash."""
-    dataset = dataset_of(work) if work.all("dataset") else None
-    stimuli = prints_in(work.one("dataset").path) if dataset else fingerprints(np.empty(0))
+    folders = [source.path for source in work.all("dataset")]
+    stimuli = np.concatenate([fingerprints(np.empty(0)), *map(prints_in, folders)])
+    hashes = [digest for folder in folders for digest in Dataset.open(folder).trials.hashes]
     sets, copied = [], []
     for source in work.all("images"):
         work.monitor.progress(0, "looking for copies of the stimuli")
         images = ImageSet.open(source.path).images
         copies = dict(find_copies(prints_in(source.path), stimuli))
         sets.append((images, np.delete(np.arange(len(images)), list(copies))))
-        copied += [dataset.trials.hashes[stimulus] for stimulus in copies.values() if dataset]
+        copied += [hashes[stimulus] for stimulus in copies.values()]
     return sets, copied
 
 

@@ -10,13 +10,19 @@ import torch
 from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
-from voxelsight.schemas.selection import ENCODER_STIMULI, choose_sides
+from voxelsight.schemas.selection import ENCODER_STIMULI
 from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_models.evaluation.reliability import reliability
 from voxelsight_models.report import findings, output, prose
 from voxelsight_models.results import Result
-from voxelsight_models.steps.inputs import dataset_of, prints_in, stimuli_of
+from voxelsight_models.steps.inputs import (
+    copies_of_tests,
+    dataset_of,
+    prints_in,
+    sides_of,
+    training_stimuli,
+)
 
 SIMULATED = "This subject is simulated. These pictures say nothing about any real brain."
 
@@ -65,7 +71,7 @@ def _warnings(work: Work[ReportOptions], results: list[Result], trained: int) ->
     found = [
         SIMULATED * summary["simulated"],
         "This is a control: the training responses were paired with the wrong images."
-        * work.selection.shuffle,
+        * any(s["summary"].get("shuffled") for r in results for s in r.source.summary["steps"]),
         f"{seen:,} of the test stimuli were also training stimuli, which inflates every score."
         * bool(seen),
         f"With {trained} training stimuli, bvrm and hybrid run only on request: their encoder "
@@ -92,7 +98,7 @@ def report(work: Work[ReportOptions]) -> Summary:
         for target in results[0].targets
     ]
     shown = [target["stimulus"] for target in targets]
-    train = stimuli_of(work, dataset, "train")
+    train = training_stimuli(work)
     mean, nearest = _training_images(source, dataset, train, shown)
     general, methods = findings.evaluate(
         dataset, results, floor, mean, work.options, work.seed, work.monitor
@@ -113,7 +119,7 @@ def report(work: Work[ReportOptions]) -> Summary:
             step["key"]: step for result in results for step in result.source.summary["steps"]
         }.values()
     )
-    sides = choose_sides(dataset.trials, work.selection)
+    sides = sides_of(work)
     split = asdict(sides) | {"test": sorted(row for target in targets for row in target["rows"])}
     content = general | {
         "format": STEPS["report"].format,
@@ -123,6 +129,7 @@ def report(work: Work[ReportOptions]) -> Summary:
         "dataset": source.summary | {"id": source.id, "name": source.name, "key": source.key},
         "selection": work.selection.model_dump(include={"regions", "shuffle", "tuning"}),
         "split": split,
+        "training_copies_left_out": len(copies_of_tests(work).keys() - set(train)),
         "targets": targets,
         "reliability": reliability(dataset, split["test"]) or reliability(dataset, sides.train),
         "steps": steps,
