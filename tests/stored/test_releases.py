@@ -1,0 +1,101 @@
+"""A home that a release made must open, whole, with today's code."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.servers import Service, until
+from tests.conftest import TINY
+from voxelsight.schemas.resources import Job
+
+ROOT = Path(__file__).parents[2]
+# The commit that fixed each release's formats.
+RELEASES = {"0.1.0": "09a04ad626c911fb9c059ab365191a3679254fc1"}
+PACKAGES = ("client", "api", "worker", "models", "data", "store", "migrations")
+
+
+def make_home(commit, folder):
+    """The repository holds no weights, so the release's own code makes the models."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no clone, so the releases' code is not at hand")
+    (code := folder / "code").mkdir()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=code, check=True)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(str(code / name) for name in PACKAGES)}
+    command = [sys.executable, "-m", "tests.stored.make_home", folder]
+    subprocess.run(command, cwd=code, env=env, check=True)
+    made = json.loads((folder / "made.json").read_text())
+    assert Path(made["by"]).is_relative_to(code)
+    return [Job(**job) for job in made["jobs"]]
+
+
+def pictures(client, job):
+    return np.load(io.BytesIO(client.read(client.wait(job), "reconstructions.npy"))).astype(int)
+
+
+def check_every_file(client, jobs):
+    for job in jobs:
+        assert job.summary.items() <= client.job(job.id).summary.items()
+        assert client.events(job)[-1].data["state"] == "succeeded"
+        for name, size in client.request("GET", f"/v1/{job.makes}s/{job.id}/files").items():
+            assert len(client.read(job, name)) == size
+
+
+def check_every_model(client, jobs, exported):
+    """A selection of two stimuli's trials makes each a new job, not a reuse of the stored one."""
+    brought = client.import_model(exported)
+    ranker = client.result("first").models["bvrm"]
+    for job in (job for job in jobs if job.kind == "reconstruct"):
+        rows = [row for t in json.loads(client.read(job, "targets.json"))[:2] for row in t["rows"]]
+        (model,) = job.inputs["model"]
+        for source in [model, *(["brought", brought] if model == ranker else [])]:
+            again = client.submit(
+                "reconstruct", job.inputs | {"model": source}, selection={"test": rows}
+            )
+            assert again.id != job.id
+            assert np.abs(pictures(client, again) - pictures(client, job)[:2]).mean() < 1
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_releases_home_opens_and_reconstructs(release, tmp_path):
+    unfinished, *jobs = make_home(RELEASES[release], tmp_path)
+    assert len({job.kind for job in jobs}) == 17
+    token = (tmp_path / "home/token").read_text().strip()
+    with Service(tmp_path / "home") as service:
+        client = service.client
+        assert service.token == token
+        first_after_restart = until(
+            lambda: (
+                (job := client.job("unfinished")).message.startswith("training")
+                and job.attempt > 1
+                and job
+            )
+        )
+        assert first_after_restart.progress >= unfinished.progress
+        client.cancel("unfinished")
+        check_every_file(client, jobs)
+        check_every_model(client, jobs, (tmp_path / "exported.tar").rename(tmp_path / "again.tar"))
+
+        generator = next(
+            job for job in jobs if job.kind == "train-generator" and "images" in job.inputs
+        )
+        for dataset in ("simulated", "imported"):
+            built = client.experiment(
+                dataset,
+                ["images", "drawn"],
+                methods=["hsgan"],
+                options=TINY,
+                generator=generator.id,
+                seed=1,
+            )
+            assert client.result(built).images["hsgan"].shape == (12, 32, 32, 3)
+        for job in (job for job in jobs if job.kind in ("report", "compare")):
+            assert (
+                client.wait(client.submit(job.kind, job.inputs, job.options, seed=1)).id != job.id
+            )
