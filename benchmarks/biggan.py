@@ -1,5 +1,8 @@
 """BigGAN candidates beside the package, and a whole search beside the paper's loop."""
 
+import os
+import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -16,32 +19,44 @@ from voxelsight_models import weights
 from voxelsight_models.bvrm.bank import build_bank, rank, read_bank
 from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.encoding.encoder import load_encoder
-from voxelsight_models.priors.biggan import BigGanPrior, package_pass, relative_error
+from voxelsight_models.priors.biggan import BigGanPrior, package_pass, relative_error, sample_codes
 from voxelsight_models.subject import Scaling
+from voxelsight_worker.process import ALLOCATOR
+
+
+def _codes() -> torch.Tensor:
+    count = 256 if best_compute().cuda else 16
+    codes = sample_codes(count, range(1000), torch.Generator().manual_seed(1))
+    return codes.to(best_compute().device)
 
 
 @torch.no_grad()
-def candidates(folder: Path) -> None:
-    add_seeded("biggan")
-    compute = best_compute()
-    package, prior = weights.load("biggan").to(compute.device), BigGanPrior(compute)
-    codes = prior.sample(range(256 if compute.cuda else 16), torch.Generator().manual_seed(1)).to(
-        compute.device
-    )
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        error = relative_error(prior.render(codes), package_pass(package, codes))
-    ours = len(codes) / seconds(lambda: prior.render(codes), 20 if compute.cuda else 7)
+def package_rate() -> float:
+    """Images a second, at its best batch."""
+    package, codes = weights.load("biggan").to(best_compute().device), _codes()
 
     def in_batches(size: int) -> None:
         for part in codes.split(size):
             package_pass(package, part)
 
+    sizes = (256,) if best_compute().cuda else (1, 2, 4, 8)
+    return len(codes) / min(seconds(partial(in_batches, size), 2) for size in sizes)
+
+
+@torch.no_grad()
+def candidates(folder: Path) -> None:
+    add_seeded("biggan")
+    compute, codes = best_compute(), _codes()
+    package, prior = weights.load("biggan").to(compute.device), BigGanPrior(compute)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        error = relative_error(prior.render(codes), package_pass(package, codes))
+    ours = len(codes) / seconds(lambda: prior.render(codes), 20)
+    plain = {name: value for name, value in os.environ.items() if name not in ALLOCATOR}
+    script = "from benchmarks.biggan import package_rate; print(package_rate())"
+    shipped = float(subprocess.check_output([sys.executable, "-c", script], env=plain))
     note = f"Relative error {error:.1e} in {prior.network.dtype}."
-    batches = (256,) if compute.cuda else (1, 2, 4, 16)
-    theirs = min(seconds(partial(in_batches, size)) for size in batches)
-    show(
-        "BigGAN, against the package at its best batch", "images/s", len(codes) / theirs, ours, note
-    )
+    show("BigGAN, against the package as it ships", "images/s", shipped, ours, note)
+    show("BigGAN, against it with our allocator settings", "images/s", package_rate(), ours)
     if compute.cuda:
         compiled = torch.compile(package)
         with compute.autocast():

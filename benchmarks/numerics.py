@@ -74,7 +74,7 @@ def _ridge(
 
 def ridge(folder: Path) -> None:
     _ridge(1750, list(product(("numpy", "torch"), (2, 5), (7, 13, 25))))
-    _ridge(17_500, list(product(("numpy", "torch"), (2,), (7, 13))))
+    _ridge(17_500, [("numpy", 2, 7), ("numpy", 2, 13), ("torch", 2, 7)])
 
 
 def ssim(folder: Path) -> None:

@@ -106,11 +106,9 @@ class Lpips(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):
-            package = lpips.LPIPS(net="alex", pretrained=False, pnet_rand=True, verbose=False)
         file = Path(lpips.__file__).parent / "weights/v0.1/alex.pth"
         heads = torch.load(file, map_location="cpu", weights_only=True)
-        self.scale = package.scaling_layer
+        self.scale = lpips.ScalingLayer()
         self.trunk = weights.load("alexnet").features[:12]
         self.heads = nn.ParameterList(heads[f"lin{i}.model.1.weight"].sqrt() for i in range(5))
         self.requires_grad_(False)

@@ -14,6 +14,7 @@ COLUMNS = {
     "files": ("id", "name", "size", "created"),
     "tokens": ("id", "name", "scope", "created"),
     "jobs": ("id", "kind", "name", "state", "message"),
+    **dict.fromkeys(("models", "results"), ("id", "kind", "name", "dataset", "created")),
 }
 
 
@@ -45,7 +46,10 @@ def list_all(arguments: Namespace) -> None:
         islice(Client().items(arguments.collection, state=arguments.state), arguments.limit)
     )
     columns = COLUMNS.get(arguments.collection, ("id", "kind", "name", "created"))
-    rows = [[str(item[column]).partition("\n")[0][:70] for column in columns] for item in items]
+    shown = [
+        item | {"dataset": ",".join(item.get("inputs", {}).get("dataset", []))} for item in items
+    ]
+    rows = [[str(item[column]).partition("\n")[0][:70] for column in columns] for item in shown]
     display.answer(
         arguments,
         items,

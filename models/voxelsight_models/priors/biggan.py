@@ -19,7 +19,7 @@ NOISE = 128
 CLASSES = 1000
 TOLERANCE = 1e-2
 SMALL_BLOCKS = 6  # those that take at most 16 x 16 pixels
-CPU_PICTURES = 2
+CPU_PICTURES, QUERIES = 2, 512  # what a CPU's cache holds
 log = logging.getLogger(__name__)
 
 
@@ -98,7 +98,8 @@ class Attention(nn.Module):
         if x.is_cuda:
             attended = F.scaled_dot_product_attention(query, key, value, scale=1.0)
         else:  # the CPU's fused attention takes four times as long
-            attended = (query @ key.mT).softmax(-1) @ value
+            rows = query.split(QUERIES, 2)
+            attended = torch.cat([(part @ key.mT).softmax(-1) @ value for part in rows], 2)
         result: Tensor = self.out(attended[:, 0].mT.unflatten(2, x.shape[2:]), skip=x)
         return result
 

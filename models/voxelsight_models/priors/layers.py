@@ -7,9 +7,9 @@ from torch.nn import functional as F
 Affine = tuple[Tensor, Tensor]  # scale and shift, each (n, channels); a ReLU follows it
 
 
-def _activate(x: Tensor, affine: Affine) -> Tensor:
+def _activate(x: Tensor, affine: Affine, in_place: bool = False) -> Tensor:
     scale, shift = (part[:, :, None, None].to(x.dtype) for part in affine)
-    return torch.addcmul(shift, x, scale).relu_()
+    return torch.addcmul(shift, x, scale, out=x if in_place else None).relu_()
 
 
 class FusedConv(nn.Module):
@@ -59,4 +59,4 @@ class FusedConv(nn.Module):
             x.unflatten(3, (side, -1)).unflatten(2, (side, -1)).add_(
                 skip[:, : x.shape[1], :, None, :, None]
             )
-        return _activate(x, after) if after else x
+        return _activate(x, after, in_place=not x.requires_grad) if after else x
