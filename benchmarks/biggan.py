@@ -94,7 +94,7 @@ def search(folder: Path) -> None:
     def one_batch_of_the_loop() -> None:
         codes = prior.sample(range(batch), torch.Generator()).to(compute.device)
         predicted = plain(plain.appearance((package_pass(package, codes) + 1) / 2))
-        (predicted - measured[0]).square().mean(1).topk(10, largest=False).indices.tolist()
+        (predicted - measured[0]).square().mean(1).argsort()[:10].tolist()
 
     loop = seconds(one_batch_of_the_loop, 5) * 120 * count / batch
     build_bank(prior, encoder, batch, folder, compute, Monitor(), 0)  # compiles the kernels

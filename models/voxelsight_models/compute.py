@@ -79,7 +79,13 @@ class Compute:
         self, function: Callable[[Tensor], Tensor], images: Array | Tensor, side: int
     ) -> Tensor:
         """`function` of every image, in batches."""
-        return torch.cat([function(pictures) for pictures in self.batches(images, side)])
+        result, start = torch.empty(0), 0
+        for part in map(function, self.batches(images, side)):
+            if not start:  # small parts, kept between large temporaries, would fragment the heap
+                result = part.new_empty(len(images), *part.shape[1:])
+            result[start : start + len(part)] = part
+            start += len(part)
+        return result
 
 
 @cache

@@ -128,5 +128,6 @@ def train(training: Training, compute: Compute, monitor: Monitor, seed: int) -> 
         raise VoxelsightError(
             f"The {training.name}'s weights are not finite. Lower its learning rate."
         )
-    training.model.eval()
+    stepper.optimiser.state.clear()  # with the gradients, it is three times the model's size
+    training.model.eval().zero_grad()
     return state.curves

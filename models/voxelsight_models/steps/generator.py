@@ -51,6 +51,7 @@ def train_generator(work: Work[GeneratorOptions]) -> Summary:
     extra = bool(work.all("images")) and work.options.extra_images != 0
     sets, copied = extra_images(work) if extra else _training_stimuli(work)
     images = gather(sets, work.options.size, work.options.extra_images if extra else None)
+    del sets  # their mapped pages would count as memory for the whole of training
     if len(images) < 2:
         raise InputError(
             f"The generator has {len(images)} images to train on, once {len(copied):,} copies of "
