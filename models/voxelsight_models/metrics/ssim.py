@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from voxelsight_models.pictures import grey
 
-HISTOGRAM_BINS, INFORMATION_BINS = 256, 32
 
 
 WINDOW, SIGMA = 11, 1.5
