@@ -6,8 +6,6 @@ from torch.nn import functional as F
 
 from voxelsight_models.pictures import grey
 
-
-
 WINDOW, SIGMA = 11, 1.5
 C1, C2 = 0.01**2, 0.03**2
 
