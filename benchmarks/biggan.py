@@ -20,7 +20,7 @@ from voxelsight_models.bvrm.bank import build_bank, rank, read_bank
 from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.encoding.encoder import load_encoder
 from voxelsight_models.priors.biggan import BigGanPrior, package_pass, relative_error, sample_codes
-from voxelsight_models.subject import Scaling
+from voxelsight_models.scaling import Scaling
 from voxelsight_worker.process import ALLOCATOR
 
 

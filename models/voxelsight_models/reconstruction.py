@@ -7,7 +7,7 @@ from torch import Tensor
 
 from voxelsight.schemas.work import Monitor
 from voxelsight_data.dataset import Array
-from voxelsight_models.subject import Scaling
+from voxelsight_models.scaling import Scaling
 
 
 @dataclass(frozen=True)

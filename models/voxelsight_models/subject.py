@@ -1,12 +1,10 @@
-"""A selection of a dataset as scaled tensors, and the scaling that a model keeps."""
+"""A selection of a dataset as scaled tensors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor
 
 from voxelsight.schemas.errors import InputError
@@ -15,52 +13,7 @@ from voxelsight.schemas.work import Summary
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.regions import by_area
 from voxelsight_models.compute import gather
-
-
-class Scaling(BaseModel):
-    """The voxels that a model expects, and their mean and spread in its training trials."""
-
-    space: str
-    ids: list[int]
-    session_scaled: bool
-    mean: list[float]
-    std: list[float]
-    trained_on: list[str]  # pixel hashes of the training and validation stimuli
-
-    def save(self, folder: Path) -> None:
-        (folder / "scaling.json").write_text(self.model_dump_json(), encoding="utf-8")
-
-    @classmethod
-    def load(cls, folder: Path) -> "Scaling":
-        return cls.model_validate_json((folder / "scaling.json").read_bytes())
-
-    def columns(self, dataset: Dataset) -> Array:
-        """Where the model's voxels are in `dataset`."""
-        voxels = dataset.voxels
-        if voxels.space != self.space:
-            raise InputError(
-                f"The model's voxels come from {self.space}, but these come from {voxels.space}.\n"
-                "Give the trials in the form that the model was trained on, with the same mask."
-            )
-        column = {voxel: place for place, voxel in enumerate(voxels.ids)}
-        if missing := sum(voxel not in column for voxel in self.ids):
-            raise InputError(
-                f"These trials lack {missing:,} of the model's {len(self.ids):,} voxels: they are "
-                "outside the mask, or hold NaN.\nUse the mask that the model was trained with."
-            )
-        return np.array([column[voxel] for voxel in self.ids])
-
-    def apply(self, dataset: Dataset, rows: Sequence[int]) -> Tensor:
-        """Scaled responses (rows, voxels)."""
-        values = torch.from_numpy(dataset.responses[np.ix_(np.array(rows), self.columns(dataset))])
-        if dataset.voxels.session_scaled and not self.session_scaled:
-            return values  # they are z-scores already, and the model's means are in raw units
-        if self.session_scaled and not dataset.voxels.session_scaled:
-            raise InputError(
-                "The model was trained on responses z-scored within sessions, but these trials "
-                "name no session.\nAdd a session column, and give each session's trials together."
-            )
-        return values.sub_(torch.tensor(self.mean)).div_(torch.tensor(self.std))
+from voxelsight_models.scaling import Scaling
 
 
 @dataclass(frozen=True)
@@ -94,21 +47,10 @@ class Subject:
                 "validation. These trials have "
                 f"{len(set(stimulus[sides.train + sides.validation]))}."
             )
-        columns = dataset.columns(selection.regions)
-        values = dataset.responses[np.ix_(np.array(sides.train), columns)]
-        varying = values.max(0) > values.min(0)
-        if not varying.any():
-            raise InputError("Every selected voxel is constant in the training trials.")
-        columns = columns[varying]
         rows = sides.train + sides.validation
-        self.scaling = Scaling(
-            space=dataset.voxels.space,
-            ids=np.array(dataset.voxels.ids)[columns].tolist(),
-            session_scaled=dataset.voxels.session_scaled,
-            mean=values.mean(0, dtype=np.float64)[varying].tolist(),
-            std=torch.from_numpy(values).std(0, correction=0).numpy()[varying].tolist(),
-            trained_on=[dataset.trials.hashes[index] for index in np.unique(stimulus[rows])],
-        )
+        hashes = [dataset.trials.hashes[index] for index in np.unique(stimulus[rows])]
+        self.scaling = Scaling.fit(dataset, sides.train, dataset.columns(selection.regions), hashes)
+        columns = self.scaling.columns(dataset)
         responses = self.scaling.apply(dataset, rows)
         if selection.shuffle:
             responses = responses[np.random.default_rng(seed).permutation(len(rows))]

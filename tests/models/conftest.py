@@ -35,3 +35,16 @@ def reconstruct(direct, subject, extra, method, options, preset="quick"):
 
 def pictures(made):
     return np.load(made.path / "reconstructions.npy")
+
+
+def as_npz(path, dataset, **changes):
+    trials = dataset.trials
+    arrays = {
+        "responses": dataset.responses,
+        "images": dataset.images,
+        "stimulus": trials.stimulus,
+        "split": trials.split,
+        "category": trials.category,
+    }
+    np.savez(path, **arrays | changes)
+    return path

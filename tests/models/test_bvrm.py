@@ -24,7 +24,7 @@ from voxelsight_models.encoding.evaluator import whitening
 from voxelsight_models.hsgan.stored import load_generator
 from voxelsight_models.priors.generator import GeneratorPrior
 from voxelsight_models.regression import RidgePath
-from voxelsight_models.subject import Scaling
+from voxelsight_models.scaling import Scaling
 
 
 @pytest.fixture

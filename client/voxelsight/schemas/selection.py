@@ -23,7 +23,9 @@ class Trials(BaseModel):
     split: list[Split]
     session: list[str] | None = None
     run: list[str] | None = None  # unique across sessions
+    onset: list[float] | None = None  # seconds into the run. Without them, rows are in time order
     category: list[str] | None = None
+    condition: list[str] | None = None  # how the stimulus was met, such as "seen" or "imagined"
     names: list[str]  # per stimulus
     hashes: list[str]  # per stimulus, of its pixels
     overlap_allowed: bool = False

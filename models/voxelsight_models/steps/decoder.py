@@ -14,8 +14,8 @@ from voxelsight_models.hsgan.stored import StoredDecoder, load_decoder, load_gen
 from voxelsight_models.pictures import to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import Description, length, unlike_the_paper
+from voxelsight_models.scaling import Scaling
 from voxelsight_models.steps.inputs import prints_of_tests, refuse_seen, subject_of
-from voxelsight_models.subject import Scaling
 from voxelsight_models.training import Curves, train
 
 RESTORED_SPREAD = 0.8  # of the true latents'; regression shrinks toward the mean, which looks grey

@@ -13,7 +13,8 @@ from voxelsight_data.copies import copies_across, find_copies, fingerprints, sto
 from voxelsight_data.dataset import Array, Dataset, ImageSet
 from voxelsight_models.compute import best_compute
 from voxelsight_models.hsgan.stored import load_generator
-from voxelsight_models.subject import Scaling, Subject
+from voxelsight_models.scaling import Scaling
+from voxelsight_models.subject import Subject
 
 
 def dataset_of(work: Work[Any]) -> Dataset:

@@ -20,11 +20,11 @@ from voxelsight_models.priors import Prior
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.refinement import refine
 from voxelsight_models.report.wording import Description, unlike_the_paper
+from voxelsight_models.scaling import Scaling
 from voxelsight_models.steps.bank import open_prior
 from voxelsight_models.steps.categories import decode_categories
 from voxelsight_models.steps.inputs import expects, same_voxels
 from voxelsight_models.storage import save_model
-from voxelsight_models.subject import Scaling
 
 SPARE = 8  # candidates ranked beyond those kept, in case some are copies of the stimulus
 

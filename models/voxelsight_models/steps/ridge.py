@@ -11,9 +11,9 @@ from voxelsight_models.pictures import resize, to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.regression import fit_linear, principal_axes
 from voxelsight_models.report.wording import Description
+from voxelsight_models.scaling import Scaling
 from voxelsight_models.steps.inputs import subject_of
 from voxelsight_models.storage import load_tensors, save_model
-from voxelsight_models.subject import Scaling
 
 COMPONENTS = 512  # of the pixels; a weight for each voxel and pixel would take gigabytes
 
