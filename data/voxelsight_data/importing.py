@@ -14,8 +14,10 @@ from voxelsight.schemas.work import Monitor
 from voxelsight_data import limits, masks
 from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import CONTAINERS, open_container
+from voxelsight_data.conditions import read_conditions
 from voxelsight_data.dataset import Voxels, save_tables
 from voxelsight_data.joining import arrange
+from voxelsight_data.onsets import read_onsets
 from voxelsight_data.pairing import match_stimuli, short_names
 from voxelsight_data.pictures import Pictures
 from voxelsight_data.readers import imaging, nsd, read_file, read_pictures
@@ -215,16 +217,24 @@ def import_dataset(
     else:
         np.save(folder / "images.npy", np.empty((0, 1, 1, 3), np.uint8))
     session, run = columns.get("session"), columns.get("run")
+    stimulus = [stimulus_of.get(row, NO_IMAGE) for row in shown]
     trials = Trials(
-        stimulus=[stimulus_of.get(row, NO_IMAGE) for row in shown],
+        stimulus=stimulus,
         split=[],
         session=session,
         run=[f"{a}/{b}" for a, b in zip(session, run, strict=True)] if session and run else run,
+        onset=read_onsets(columns),
         category=columns.get("category"),
+        condition=read_conditions(columns, stimulus),
         names=names,
         hashes=hashes,
         overlap_allowed=options.allow_overlap,
     )
+    if "onset" in columns and trials.onset is None:
+        remarks.append(
+            "The onsets are not all numbers of seconds, or start again within a run, so the rows "
+            "are taken to be in time order."
+        )
     trials.split = split_trials(trials, columns.get("split"), (table or recording).name, options)
 
     sessions = None

@@ -25,6 +25,8 @@ COLUMNS = {
     "run": ("run",),
     "category": ("category", "class", "label", "category_index"),
     "event": ("event_type", "trial_type"),
+    "condition": ("condition",),
+    "trial_type": ("trial_type",),
     "onset": ("onset",),
 }  # fmt: skip
 KNOWN = {name for names in COLUMNS.values() for name in names}

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import IMAGE_ENDINGS
 from voxelsight_data import limits
+from voxelsight_data.conditions import CONDITION_COLUMNS, is_imagined
+from voxelsight_data.onsets import clocks, read_onsets
 from voxelsight_data.sources import Source
 from voxelsight_data.tables import COLUMNS, HEADER_WITHIN, Rows, column_name, known_in, read_rows
 
 Columns = dict[str, list[str]]
 FIELDS = ("stimulus", "split", "session", "run", "category")
+OPTIONAL = (*CONDITION_COLUMNS, "onset")  # files that are joined need not all have these
 SPLITS = {
     **dict.fromkeys(("train", "training", "trn"), "train"),
     **dict.fromkeys(("validation", "val", "valid"), "validation"),
@@ -87,19 +90,38 @@ def _headerless(name: str, rows: Rows) -> dict[str, int]:
     return {ours: found[0] for ours, found in places.items() if found}
 
 
+def _imagined(trial: dict[str, str]) -> bool:
+    return any(is_imagined(trial.get(name, "")) for name in CONDITION_COLUMNS)
+
+
+def _is_rest(trial: dict[str, str]) -> bool:
+    """Only in an event file, which has onsets, is a blank stimulus a rest."""
+    labels = {trial.get(name, "").casefold() for name in ("event", "stimulus", "category")}
+    if labels & REST:
+        return not _is_image(trial.get("stimulus", ""))
+    if trial.get("stimulus") != "" or _imagined(trial):
+        return False
+    return "onset" in trial or trial.get("condition", "").casefold() in REST
+
+
+def _in_time_order(trials: list[dict[str, str]], rows: list[int]) -> list[int]:
+    columns = {name: [trials[row][name] for row in rows] for name in trials[0]}
+    if not (onsets := read_onsets(columns)):
+        return rows
+    return [row for *_, row in sorted(zip(clocks(columns, len(rows)), onsets, rows, strict=True))]
+
+
 def _roles(trials: list[dict[str, str]]) -> list[str]:
-    """Only in an event file, which has onsets, do a blank and an immediate repeat mean anything."""
-    roles, previous = [], None
-    for trial in trials:
-        stimulus, timed = trial.get("stimulus", ""), "onset" in trial and "stimulus" in trial
-        labels = {trial.get(name, "").casefold() for name in ("event", "stimulus", "category")}
-        if not _is_image(stimulus) and (labels & REST or (timed and not stimulus)):
-            roles.append("rest")
-            continue
-        showing = stimulus, trial.get("session"), trial.get("run")
+    """Only in an event file is an image that is shown twice running a catch trial."""
+    roles, previous = ["rest" if _is_rest(trial) else "" for trial in trials], None
+    timed = "onset" in trials[0] and "stimulus" in trials[0]
+    for row in _in_time_order(trials, [row for row, role in enumerate(roles) if not role]):
+        trial = trials[row]
+        showing = trial.get("stimulus"), trial.get("session"), trial.get("run")
         marked = re.search(r"\bcatch|one.?back", trial.get("event", "").casefold())
-        roles.append("catch" if marked or (timed and showing == previous) else "")
-        previous = showing
+        if marked or (timed and showing == previous and not _imagined(trial)):
+            roles[row] = "catch"
+        previous = None if _imagined(trial) else showing
     return roles
 
 
@@ -137,7 +159,9 @@ def _read(source: Source) -> Table:
     for (line, _), trial, role in zip(body, trials, roles, strict=True):
         if not role:
             _check(f"Line {line} of {name}", trial, filled)
-    columns = {ours: [trial[ours] for trial in trials] for ours in FIELDS if ours in places}
+    columns = {
+        ours: [trial[ours] for trial in trials] for ours in (*FIELDS, *OPTIONAL) if ours in places
+    }
     if "onset" in places:
         if "event" in places and "stimulus" not in places:
             columns.setdefault("category", [trial["event"] for trial in trials])
@@ -152,17 +176,28 @@ def _read(source: Source) -> Table:
     return Table(name, columns, roles)
 
 
+def _share_a_run(tables: list[Table]) -> bool:
+    """Whether two of the files have trials that no session or run tells apart."""
+    each = [set(clocks(table.columns, len(table.roles))) for table in tables]
+    return sum(map(len, each)) > len(set().union(*each))
+
+
 def join_tables(tables: list[Table]) -> Table:
     first = tables[0]
     for table in tables:
-        if table.columns.keys() != first.columns.keys():
+        if (table.columns.keys() ^ first.columns.keys()).difference(OPTIONAL):
             raise InputError(
                 f"{first.name} gives {', '.join(first.columns)}, but {table.name} gives "
                 f"{', '.join(table.columns)}.\nFiles that are joined need the same columns."
             )
     columns = {
-        name: [cell for table in tables for cell in table.columns[name]] for name in first.columns
+        name: [
+            cell for table in tables for cell in table.columns.get(name, [""] * len(table.roles))
+        ]
+        for name in dict.fromkeys(name for table in tables for name in table.columns)
     }
+    if "onset" in columns and _share_a_run(tables):  # each file counts time from its own start
+        columns["onset"] = [""] * len(columns["onset"])
     name = first.name if len(tables) == 1 else f"{first.name} with {len(tables) - 1} more"
     return Table(
         name, columns, [role for table in tables for role in table.roles], first.count_from

@@ -134,10 +134,12 @@ def xlsx_with_trials(lab):
     return {"files": lab.folder / "d.xlsx", "images": lab.images()}
 
 
-def _bdata(rows, named):
+def _bdata(rows, named, imagined=()):
     data = bdpy.BData()
     data.add(RESPONSES[rows].astype(float), "VoxelData")
-    data.add(np.where(STIMULUS[rows] < 10, 1.0, 2.0), "DataType")
+    types = np.where(STIMULUS[rows] < 10, 1.0, 2.0)
+    types[list(imagined)] = 3
+    data.add(types, "DataType")
     data.add(
         STIMULUS[rows] + 1.0 if named else HORIKAWA_IDS[STIMULUS[rows]],
         "stimulus_name" if named else "stimulus_id",
@@ -149,8 +151,8 @@ def _bdata(rows, named):
 
 
 @writer
-def horikawa(lab):
-    _bdata(slice(None), named=False).save(str(lab.folder / "Subject1.h5"))
+def horikawa(lab, imagined=()):
+    _bdata(slice(None), named=False, imagined=imagined).save(str(lab.folder / "Subject1.h5"))
     return {"files": lab.folder / "Subject1.h5", "images": lab.images()}
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.arrays import Container, text
+from voxelsight_data.conditions import IMAGINED, SEEN
 from voxelsight_data.dataset import pixel_hash
 from voxelsight_data.recording import Recording, from_arrays
 from voxelsight_data.trial_table import Table
@@ -55,6 +56,8 @@ def read(file: Container, options: ImportOptions) -> Recording | None:
     columns = {ours: cells for ours, cells in found.items() if cells}
     if types := labels("DataType"):
         columns["split"] = [SPLITS.get(kind, "exclude") for kind in types]
+        if "3" in types:
+            columns["condition"] = [IMAGINED if kind == "3" else SEEN for kind in types]
         if "stimulus" in columns:
             columns["stimulus"] = [
                 "" if kind == "3" else s for kind, s in zip(types, columns["stimulus"], strict=True)

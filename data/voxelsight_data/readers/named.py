@@ -8,7 +8,7 @@ from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.arrays import Container
 from voxelsight_data.pictures import ImageArrays, Stack
 from voxelsight_data.recording import Recording, from_arrays, from_matrix
-from voxelsight_data.trial_table import FIELDS, Table
+from voxelsight_data.trial_table import FIELDS, OPTIONAL, Table
 
 RESPONSES = ("responses", "betasmd", "modelmd", "betas", "fmri")
 IMAGES = ("images", "stimuli", "prior")
@@ -65,6 +65,10 @@ def read(file: Container, options: ImportOptions) -> Recording:
             f"{name}'s per-trial arrays differ in length: {counts}.\n"
             "Each needs one value for each trial."
         )
+    trials = lengths or {r.trials for r in (recording, recording.turned) if r}
+    for field in OPTIONAL:  # an array of such a name may as well describe the whole file
+        if field in file and (count := math.prod(file[field].shape)) in trials:
+            columns[field], trials = file[field].texts(), {count}
     has_images = (
         options.images_array in file.arrays
         or ("images" in file and chosen != "images")

@@ -1,0 +1,82 @@
+"""How each trial met its stimulus, from columns that may as well hold something else."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+from voxelsight.schemas.selection import NO_IMAGE
+
+SEEN, IMAGINED = "seen", "imagined"
+CONDITION_COLUMNS = ("condition", "trial_type")
+SEEN_WORDS = re.compile(r"see(n|ing)?|perceiv(e|ed|ing)|percept(ion|ual)?|view(ed|ing)|vision")
+IMAGINED_WORDS = re.compile(r"\b(imagery|imagin(e|ed|ing|ation|ary)|visuali[sz](e|ed|ing))\b")
+# These say where a trial stands in the design. They cross with stimuli, but name no condition.
+DESIGN_MARKS = re.compile(
+    r"\b(catch|(one|two|n)? ?back|rep(eat(s|ed)?|etition)?|(non)?target|oddball|probe"
+    r"|rest|blank|fixation|train(ing)?|validation|test(ing)?|run|block|trial)\b"
+)
+
+
+def _words(label: str) -> str:
+    """`MentalImagery_2` is `mental imagery`."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label)
+    return " ".join(re.findall(r"[^\W\d_]+", parted.casefold()))
+
+
+def is_imagined(label: str) -> bool:
+    return bool(IMAGINED_WORDS.search(_words(label)))
+
+
+def _tidy(label: str) -> str:
+    """One spelling for each label, and none for a mark of the design."""
+    if is_imagined(label):
+        return IMAGINED
+    if SEEN_WORDS.fullmatch(_words(label)):
+        return SEEN
+    is_mark = not DESIGN_MARKS.sub("", _words(label)).strip() and bool(_words(label))
+    is_catch = re.search(r"\b(catch|(one)?back|repeat(s|ed)?)\b", _words(label))
+    return "" if is_mark or is_catch else label.casefold()
+
+
+def _crossing(labels: Sequence[str], stimuli: Sequence[int]) -> set[str]:
+    """The labels that share stimuli with another: two or more, and half of those of either."""
+    labels_of = defaultdict(set)
+    for label, stimulus in zip(labels, stimuli, strict=True):
+        if stimulus != NO_IMAGE and label not in ("", IMAGINED):
+            labels_of[stimulus].add(label)
+    shown = Counter(label for own in labels_of.values() for label in own)
+    shared = Counter(
+        pair
+        for own in labels_of.values()
+        for pair in combinations(sorted(label for label in own if shown[label] > 1), 2)
+    )
+    return {
+        label
+        for (first, second), count in shared.items()
+        if count >= max(2, min(shown[first], shown[second]) / 2)
+        for label in (first, second)
+    }
+
+
+def _from_column(cells: Sequence[str], stimuli: Sequence[int]) -> list[str] | None:
+    spelling = {cell: _tidy(cell) for cell in set(cells)}
+    labels = [spelling[cell] for cell in cells]
+    if SEEN in labels:  # whatever the user sets beside "seen" is another way to meet a stimulus
+        return [label or SEEN for label in labels]
+    conditions = _crossing(labels, stimuli) | ({IMAGINED} & set(labels))
+    return [label if label in conditions else SEEN for label in labels] if conditions else None
+
+
+def read_conditions(
+    columns: Mapping[str, Sequence[str]], stimuli: Sequence[int]
+) -> list[str] | None:
+    """Each trial's condition, or None where the columns hold only categories, names or marks."""
+    found = [_from_column(columns[name], stimuli) for name in CONDITION_COLUMNS if name in columns]
+    if not any(found):
+        return None
+    conditions = []
+    for labels in zip(*filter(None, found), strict=True):
+        others = dict.fromkeys(label for label in labels if label != SEEN)
+        conditions.append(IMAGINED if IMAGINED in others else " ".join(others) or SEEN)
+    return conditions
