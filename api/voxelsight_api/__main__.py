@@ -12,6 +12,7 @@ import time
 import uvicorn
 from filelock import Timeout
 
+from voxelsight.cards import visible_cards
 from voxelsight.home import running_service, service_lock
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_api.app import make_app
@@ -39,8 +40,6 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
             "another with --port."
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    gpus = list(workers.gpus())
-    settings.preset = settings.preset or ("standard" if gpus else "quick")
     store = Store(settings)
     token = tokens.owner_token(store)
     app = make_app(store)
@@ -53,7 +52,9 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
     def leave(*_: object) -> None:
         server.should_exit = True
 
-    crew, address = Crew(arguments.workers, gpus, leave), settings.home / "service.json"
+    crew = Crew(arguments.workers, [card.id for card in visible_cards()], leave)
+    app.state.started_trainers = crew.trainers
+    address = settings.home / "service.json"
     # uvicorn raises the signal again once it has stopped, which must not skip the cleaning up.
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, leave)

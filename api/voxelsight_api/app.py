@@ -20,6 +20,7 @@ def make_app(store: Store) -> FastAPI:
         responses=problems.DOCUMENTED,
     )
     app.state.store, app.state.traffic = store, Traffic()
+    app.state.started_trainers = lambda: 0  # `serve` counts those that it starts itself
     problems.install(app)
     hosts = [host.strip().lower() for host in store.settings.allowed_hosts.split(",")]
     app.add_middleware(Gate, hosts=hosts, traffic=app.state.traffic)

@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass, replace
 
 QUERY_SECONDS = 20
+GPU_REQUIRED = "VOXELSIGHT_GPU_REQUIRED"  # a worker that proved its card sets it for its runners
 
 
 @dataclass(frozen=True)

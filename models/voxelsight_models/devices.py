@@ -4,6 +4,7 @@
 and it is false, with no error, under a driver that is too old.
 """
 
+import os
 import warnings
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from voxelsight.cards import Card, visible_cards
+from voxelsight.cards import GPU_REQUIRED, Card, visible_cards
+from voxelsight.schemas.errors import VoxelsightError
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 OLDEST_DRIVER = {12: 525, 13: 580}  # on Linux, by CUDA's major version
@@ -56,7 +58,21 @@ BUILDS = (Build((13, 0), (7, 5), (12, 9)), Build((12, 6), (5, 0), (9, 9)))
 
 @cache
 def prove_device() -> Proof:
-    """The first visible GPU if it computes as the CPU does, else the CPU."""
+    """The first visible GPU if it computes as the CPU does, else the CPU.
+
+    Under a worker that took its jobs on the strength of a GPU, the CPU is an error instead.
+    """
+    proof = _prove()
+    if proof.device == CPU and os.environ.get(GPU_REQUIRED):
+        raise VoxelsightError(
+            "The GPU worked when this worker started, but no longer does. "
+            f"{proof.problem or 'CUDA finds no card.'}\n"
+            "Submit the job again once the card works, or restart the worker to use the CPU."
+        )
+    return proof
+
+
+def _prove() -> Proof:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch's, about the same faults
         cards = [] if torch.cuda.is_available() else visible_cards()

@@ -9,15 +9,23 @@ from voxelsight.methods import Experiment, Plan, plan_experiment
 from voxelsight.presets import settle, validate
 from voxelsight.schemas.resources import ExperimentRequest, JobRequest, Preset, Recipe, StudyRequest
 from voxelsight.studies import plan_study
+from voxelsight_store import default_preset
 from voxelsight_store.errors import Refusal
 from voxelsight_store.lookup import find
 from voxelsight_store.store import Store
 from voxelsight_store.submission import trials_of
 from voxelsight_store.tables import Job
 
+AnyRequest = JobRequest | ExperimentRequest | StudyRequest
 
-def _preset(store: Store, asked: Preset | None) -> Preset:
-    return asked or store.settings.preset or "quick"
+
+def needs_default_preset(request: AnyRequest) -> bool:
+    has_presets = not isinstance(request, JobRequest) or step_of(request.kind).group is not None
+    return has_presets and request.preset is None
+
+
+def _preset(store: Store, request: AnyRequest) -> Preset:
+    return request.preset or default_preset.choose(store).preset
 
 
 def _finished(session: Session, project: str, ref: str, makes: str) -> Job:
@@ -27,30 +35,32 @@ def _finished(session: Session, project: str, ref: str, makes: str) -> Job:
     return job
 
 
-def _experiment(store: Store, project: str, recipe: Recipe, dataset: str, seed: int) -> Experiment:
-    options = settle(_preset(store, recipe.preset), recipe.options)
+def _experiment(
+    store: Store, project: str, recipe: Recipe, preset: Preset, dataset: str, seed: int
+) -> Experiment:
+    options = settle(preset, recipe.options)
     with store.sessions() as session:
         job = _finished(session, project, dataset, "dataset")
         image_sets = [_finished(session, project, ref, "image-set").id for ref in recipe.image_sets]
     return Experiment(job.id, trials_of(store, job), image_sets, recipe.generator, options, seed)
 
 
-def plan_request(
-    store: Store, project: str, request: JobRequest | ExperimentRequest | StudyRequest
-) -> Plan:
+def plan_request(store: Store, project: str, request: AnyRequest) -> Plan:
     if isinstance(request, ExperimentRequest):
-        experiment = _experiment(store, project, request, request.dataset, request.seed)
+        preset = _preset(store, request)
+        experiment = _experiment(store, project, request, preset, request.dataset, request.seed)
         return replace(plan_experiment(experiment, request.methods), name=request.name)
     if isinstance(request, StudyRequest):
+        preset = _preset(store, request)
         subjects = {
-            label: _experiment(store, project, request, ref, 0)
+            label: _experiment(store, project, request, preset, ref, 0)
             for label, ref in request.subjects.items()
         }
-        return plan_study(request, subjects, _preset(store, request.preset))
+        return plan_study(request, subjects, preset)
     step = step_of(request.kind)
     if step.group:
         overrides = {f"{step.group}.{name}": value for name, value in request.options.items()}
-        options = settle(_preset(store, request.preset), overrides)[step.group]
+        options = settle(_preset(store, request), overrides)[step.group]
     else:
         options = validate(step.options, request.options)
     inputs = {name: list[Plan | str](refs) for name, refs in request.inputs.items()}

@@ -22,7 +22,7 @@ class Settings(BaseSettings):
         None, description="`s3://bucket/prefix` or `file:///folder`. Default: the home."
     )
     preset: Preset | None = Field(
-        None, description="Default: `standard` if `serve` finds a GPU, else `quick`."
+        None, description="Default: `standard` if the workers have proved their GPUs, else `quick`."
     )
     allowed_hosts: str = Field(
         "localhost,127.0.0.1",

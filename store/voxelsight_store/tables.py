@@ -158,6 +158,8 @@ class Worker(Base):
     __tablename__ = "workers"
     id: Mapped[str] = mapped_column(primary_key=True)
     device: Mapped[str]
+    proof: Mapped[str] = mapped_column(server_default="cpu")
+    problem: Mapped[str | None]
     queues: Mapped[list[str]]
     job: Mapped[str | None]
     seen: Mapped[float]

@@ -1,42 +1,47 @@
 """Which workers are alive, and on what devices."""
 
-import os
-import shutil
-import subprocess
+from dataclasses import dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from voxelsight.schemas.resources import UNFINISHED
+from voxelsight.cards import visible_cards
+from voxelsight.schemas.resources import UNFINISHED, Proved
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Job, Worker, now
 
+REPORT_SECONDS = 3
 SILENCE_SECONDS = 15
+PROOF_SECONDS = 300  # a first import of PyTorch from a network file system can take minutes
+NO_GPU_STATUS = 3  # the exit status of a worker that was told to stay only if its GPU works
+
+
+@dataclass(frozen=True)
+class Device:
+    """What a worker computes on."""
+
+    proof: Proved
+    name: str = "CPU"
+    problem: str | None = None  # why a card that is present goes unused, and the remedy
 
 
 def gpus() -> dict[str, str]:
     """The name of each visible GPU, by its value for CUDA_VISIBLE_DEVICES. Needs no torch."""
-    if not shutil.which("nvidia-smi"):
-        return {}
-    query = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
-    result = subprocess.run(query, capture_output=True, text=True, check=False)
-    names = dict(
-        line.split(", ", 1) for line in result.stdout.splitlines() if not result.returncode
-    )
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(names)).split(",")
-    return {
-        device: names.get(device, "GPU") for device in visible if names and device not in ("", "-1")
-    }
+    return {card.id: card.name for card in visible_cards()}
 
 
-def announce(store: Store, name: str, device: str, queues: list[str], job: str | None) -> None:
+def announce(store: Store, name: str, device: Device, queues: list[str], job: str | None) -> None:
+    row = Worker(id=name, queues=queues, job=job, seen=now())
+    row.device, row.proof, row.problem = device.name, device.proof, device.problem
     with store.sessions.begin() as session:
-        session.merge(Worker(id=name, device=device, queues=queues, job=job, seen=now()))
+        session.merge(row)
 
 
 def withdraw(store: Store, name: str) -> None:
+    """Its row stays until it expires, to say what the next worker is likely to have."""
+    silent = update(Worker).where(Worker.id == name).values(seen=now() - SILENCE_SECONDS - 1)
     with store.sessions.begin() as session:
-        session.execute(delete(Worker).where(Worker.id == name))
+        session.execute(silent)
 
 
 def alive(session: Session) -> list[Worker]:

@@ -17,11 +17,14 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 from filelock import FileLock, Timeout
 
+from voxelsight.cards import GPU_REQUIRED
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_store import logs, sweeper, workers
 from voxelsight_store.queue import TASK
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
+from voxelsight_worker import proof
+from voxelsight_worker.presence import Presence
 from voxelsight_worker.supervisor import Supervisor
 
 IDLE_SECONDS = 5
@@ -51,42 +54,38 @@ def leave_with_parent() -> None:
     leave()
 
 
-def tend(
-    store: Store, supervisor: Supervisor, name: str, queues: list[str], exit_when_idle: bool
-) -> None:
+def tend(supervisor: Supervisor, presence: Presence, exit_when_idle: bool) -> None:
     """Show that this worker is alive, and tidy up between jobs."""
-    device = next(iter(workers.gpus().values()), "CPU")
+    store, queues = presence.store, presence.queues
     while not supervisor.leaving.is_set():
-        try:
-            workers.announce(store, name, device, queues, supervisor.job_id)
-            if supervisor.busy.acquire(blocking=False):
-                try:
-                    supervisor.cache.trim()
-                    sweeper.hasten(store, queues)
-                    rested = time.monotonic() - supervisor.idle_since > IDLE_SECONDS
-                    if exit_when_idle and rested and not workers.has_work(store, queues):
-                        return leave()
-                finally:
-                    supervisor.busy.release()
-        except Exception as error:
-            log.warning("The worker could not report in: %s", error)
-        time.sleep(workers.SILENCE_SECONDS / 5)
+        presence.report(supervisor.job_id)
+        if supervisor.busy.acquire(blocking=False):
+            try:
+                supervisor.cache.trim()
+                sweeper.hasten(store, queues)
+                rested = time.monotonic() - supervisor.idle_since > IDLE_SECONDS
+                if exit_when_idle and rested and not workers.has_work(store, queues):
+                    return leave()
+            except Exception as error:
+                log.warning("The worker could not tidy up: %s", error)
+            finally:
+                supervisor.busy.release()
+        time.sleep(workers.REPORT_SECONDS)
     return None
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--queue", action="append", choices=["short", "long"])
-    parser.add_argument("--exit-when-idle", action="store_true")
-    parser.add_argument("--exit-with-parent", action="store_true")
-    arguments = parser.parse_args()
-    queues = arguments.queue or ["short", "long"]
-    logs.configure()
-    store = Store(Settings())
-    folder, lock = own_folder(store.settings.home, queues)
-    name = f"{folder.name}-{os.getpid()}"
-    supervisor = Supervisor(store, folder)
-    if queues == ["long"]:  # it loads PyTorch while the other worker imports the data
+def hold_runners_to(device: workers.Device, queues: list[str]) -> None:
+    """Runners inherit this environment, and must compute where the preset assumes they do."""
+    if device.proof == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif "long" in queues:
+        os.environ[GPU_REQUIRED] = "1"
+
+
+def take_jobs(presence: Presence, folder: Path, exit_when_idle: bool) -> int:
+    """Until a signal ends it. Returns the exit status."""
+    store, supervisor = presence.store, Supervisor(presence.store, folder)
+    if presence.queues == ["long"]:  # it loads PyTorch while the other worker imports the data
         supervisor.runner.send(type="prepare")
 
     def run(job_id: str) -> None:
@@ -97,36 +96,61 @@ def main() -> None:
     def start_threads(**_: object) -> None:
         sweeper.start(store, storage=False)
         threading.Thread(
-            target=tend,
-            args=(store, supervisor, name, queues, arguments.exit_when_idle),
-            daemon=True,
+            target=tend, args=(supervisor, presence, exit_when_idle), daemon=True
         ).start()
-        if arguments.exit_with_parent:
-            threading.Thread(target=leave_with_parent, daemon=True).start()
 
     signals.worker_init.connect(start_threads, weak=False)
     signals.worker_shutting_down.connect(lambda **_: supervisor.leaving.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
-    worker = store.celery.Worker(
-        hostname=name, pool="solo", concurrency=1, queues=queues, quiet=True,
-        without_gossip=True, without_mingle=True, without_heartbeat=True,
-    )  # fmt: skip
     try:
+        worker = store.celery.Worker(
+            hostname=presence.name, pool="solo", concurrency=1, queues=presence.queues, quiet=True,
+            without_gossip=True, without_mingle=True, without_heartbeat=True,
+        )  # fmt: skip
         worker.start()
     finally:
         supervisor.leaving.set()
         supervisor.runner.kill()
         # No deletion could reach these copies while we are gone.
         shutil.rmtree(supervisor.cache.folder, ignore_errors=True)
-        workers.withdraw(store, name)
+    return int(worker.exitcode or 0)  # Celery logs a fatal error, and returns
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--queue", action="append", choices=["short", "long"])
+    parser.add_argument("--exit-when-idle", action="store_true")
+    parser.add_argument("--exit-with-parent", action="store_true")
+    parser.add_argument("--exit-without-gpu", action="store_true")
+    arguments = parser.parse_args()
+    queues = arguments.queue or ["short", "long"]
+    logs.configure()
+    store = Store(Settings())
+    folder, lock = own_folder(store.settings.home, queues)
+    presence = Presence(store, folder, queues)
+    for name in (signal.SIGINT, signal.SIGTERM):  # until Celery sets its own
+        signal.signal(name, lambda *_: sys.exit(0))
+    if arguments.exit_with_parent:
+        threading.Thread(target=leave_with_parent, daemon=True).start()
+    try:
+        device = proof.prove(meanwhile=presence.report)
+        if device.problem:
+            log.warning("%s", device.problem)
+        if arguments.exit_without_gpu and device.proof != "gpu":
+            return workers.NO_GPU_STATUS
+        log.info("Jobs run on the %s", device.name)
+        presence.device = device
+        hold_runners_to(device, queues)
+        return take_jobs(presence, folder, arguments.exit_when_idle)
+    finally:
+        presence.withdraw()
         lock.release()
-    sys.exit(worker.exitcode)  # Celery logs a fatal error, and returns
 
 
 if __name__ == "__main__":
     # Celery's warning about root concerns pickled messages, and ours are JSON.
     warnings.filterwarnings("ignore", category=SecurityWarning)
     try:
-        main()
+        sys.exit(main())
     except VoxelsightError as error:
         sys.exit(str(error))

@@ -9,6 +9,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Response
 from fastapi.responses import StreamingResponse
 
+from voxelsight.methods import Plan
 from voxelsight.schemas.resources import (
     UNFINISHED,
     ExperimentRequest,
@@ -20,9 +21,10 @@ from voxelsight.schemas.resources import (
     StudyRequest,
 )
 from voxelsight_api.access import Caller, Filter, Limit, Ref, Stored
+from voxelsight_api.proofs import AwaitProofs
 from voxelsight_store import deletion, submission, tables
 from voxelsight_store.errors import Refusal
-from voxelsight_store.requests import plan_request
+from voxelsight_store.requests import AnyRequest, needs_default_preset, plan_request
 from voxelsight_store.views import Jobs
 
 MAX_WAIT = 60
@@ -62,46 +64,53 @@ async def _await(jobs: Jobs, ref: str, seconds: int) -> Job:
     return job
 
 
-async def _submit(
-    jobs: Jobs,
-    request: JobRequest | ExperimentRequest | StudyRequest,
-    response: Response,
-    wait: int,
-) -> Job:
-    plan = await asyncio.to_thread(plan_request, jobs.store, jobs.project, request)
+async def _plan(jobs: Jobs, request: AnyRequest, proofs: AwaitProofs) -> Plan:
+    if needs_default_preset(request):
+        await proofs()
+    return await asyncio.to_thread(plan_request, jobs.store, jobs.project, request)
+
+
+async def _submit(jobs: Jobs, plan: Plan, response: Response, wait: int) -> Job:
     row = await asyncio.to_thread(submission.submit, jobs.store, jobs.project, plan)
     response.headers["Location"] = f"/v1/{jobs.what}s/{row.id}"
     return await _await(jobs, row.id, wait)
 
 
 @router.post("/jobs", status_code=202)
-async def submit_job(request: JobRequest, jobs: Mine, response: Response, wait: Wait) -> Job:
+async def submit_job(
+    request: JobRequest, jobs: Mine, proofs: AwaitProofs, response: Response, wait: Wait
+) -> Job:
     """Submitting the same again gives the same job, or resumes one that failed or was cancelled."""
-    return await _submit(jobs, request, response, wait)
+    return await _submit(jobs, await _plan(jobs, request, proofs), response, wait)
 
 
 @router.post("/experiments", status_code=202)
 async def submit_experiment(
-    request: ExperimentRequest, jobs: Experiments, response: Response, wait: Wait
+    request: ExperimentRequest,
+    jobs: Experiments,
+    proofs: AwaitProofs,
+    response: Response,
+    wait: Wait,
 ) -> Job:
     """Answers with the final report's job."""
-    return await _submit(jobs, request, response, wait)
+    return await _submit(jobs, await _plan(jobs, request, proofs), response, wait)
 
 
 @router.post("/studies", status_code=202)
 async def submit_study(
-    request: StudyRequest, jobs: Experiments, response: Response, wait: Wait
+    request: StudyRequest, jobs: Experiments, proofs: AwaitProofs, response: Response, wait: Wait
 ) -> Job:
     """Answers with the final comparison's job."""
-    return await _submit(jobs, request, response, wait)
+    return await _submit(jobs, await _plan(jobs, request, proofs), response, wait)
 
 
 @router.post("/plans")
-def rehearse(request: ExperimentRequest | StudyRequest, jobs: Mine) -> list[PlannedJob]:
+async def rehearse(
+    request: ExperimentRequest | StudyRequest, jobs: Mine, proofs: AwaitProofs
+) -> list[PlannedJob]:
     """The steps that an experiment or a study would take. Nothing is submitted."""
-    return submission.rehearse(
-        jobs.store, jobs.project, plan_request(jobs.store, jobs.project, request)
-    )
+    plan = await _plan(jobs, request, proofs)
+    return await asyncio.to_thread(submission.rehearse, jobs.store, jobs.project, plan)
 
 
 @router.get("/experiments")

@@ -1,13 +1,15 @@
 """The service's own state."""
 
+import asyncio
 from typing import get_args
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
-from voxelsight.schemas.resources import State, Worker
+from voxelsight.schemas.resources import DefaultPreset, State, Worker
 from voxelsight_api.access import Caller, Operator, Stored
-from voxelsight_store import health, views
+from voxelsight_api.proofs import AwaitProofs
+from voxelsight_store import default_preset, health, views
 
 router = APIRouter(tags=["service"])
 
@@ -28,6 +30,13 @@ def is_ready(store: Stored, _: Caller, response: Response) -> dict[str, str]:
 @router.get("/v1/workers")
 def list_workers(store: Stored, caller: Caller) -> list[Worker]:
     return views.list_workers(store, caller.project)
+
+
+@router.get("/v1/preset")
+async def get_default_preset(store: Stored, _: Caller, proofs: AwaitProofs) -> DefaultPreset:
+    """The preset of a request that names none, and why. It waits for workers that are starting."""
+    await proofs()
+    return await asyncio.to_thread(default_preset.choose, store)
 
 
 @router.get("/metrics", response_class=Response)

@@ -129,7 +129,8 @@ async function result(id) {
 
 async function workers() {
   const doing = (worker) => (worker.job ? h("a", { href: `#jobs/${worker.job}` }, worker.job) : worker.busy ? "another project's job" : "idle");
-  const rows = (await get("workers")).map((worker) => [worker.id, worker.device, worker.queues.join(", "), doing(worker)]);
+  const device = (worker) => (worker.problem ? `${worker.device}. ${worker.problem}` : worker.device);
+  const rows = (await get("workers")).map((worker) => [worker.id, device(worker), worker.queues.join(", "), doing(worker)]);
   const empty = "No worker is running, so jobs will wait. Start one with: voxelsight worker";
   return { live: true, parts: [h("h1", {}, "Workers"), table(["Name", "Device", "Queues", "Job"], rows, empty)] };
 }

@@ -153,7 +153,9 @@ def workers(arguments: Namespace) -> None:
         (w["id"], w["device"], ",".join(w["queues"]), w["job"] or ("busy" if w["busy"] else "idle"))
         for w in found
     ]
-    display.answer(arguments, found, display.table([("id", "device", "queues", "job"), *rows]))
+    problems = [f"{w['id']}: {w['problem']}" for w in found if w["problem"]]
+    lines = display.table([("id", "device", "queues", "job"), *rows])
+    display.answer(arguments, found, lines + problems)
 
 
 def create_token(arguments: Namespace) -> None:

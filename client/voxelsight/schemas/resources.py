@@ -11,6 +11,7 @@ from voxelsight.schemas.selection import Selection
 ItemT = TypeVar("ItemT")
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Preset = Literal["quick", "standard", "paper"]
+Proved = Literal["pending", "gpu", "cpu"]
 Scope = Literal["read", "write", "admin"]
 Makes = Literal["dataset", "image-set", "model", "result"]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -134,10 +135,19 @@ class File(BaseModel):
 class Worker(BaseModel):
     id: str
     device: str
+    proof: Proved = Field(description="Where its test kernels ran. It takes no job until then.")
+    problem: str | None = Field(description="Why its card goes unused, and what would work.")
     queues: list[str]
     busy: bool
     job: str | None = Field(description="Its current job, if that is this project's.")
     seen: datetime
+
+
+class DefaultPreset(BaseModel):
+    """The preset of a request that names none."""
+
+    preset: Preset
+    reason: str
 
 
 class TokenRequest(Options):
