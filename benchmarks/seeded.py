@@ -2,60 +2,21 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from voxelsight_models import weights
-from voxelsight_models.priors.biggan import CLASSES, package_pass, sample_codes
+from voxelsight_models.checks.seeded import seeded_network
 
 
-def _calibrate(biggan: Any) -> None:
-    """A fresh BigGAN outputs NaN. Give it what training would: norms, statistics and attention."""
-
-    def set_statistics(norm: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-        norm.running_means[:] = inputs[0].mean((0, 2, 3))
-        norm.running_vars[:] = inputs[0].var((0, 2, 3))
-
-    hooks = []
-    for module in biggan.modules():
-        if hasattr(module, "weight_orig"):
-            matrix = module.weight_orig.flatten(1)
-            for _ in range(10):
-                module.weight_v.copy_(
-                    torch.nn.functional.normalize(module.weight_u @ matrix, dim=0)
-                )
-                module.weight_u.copy_(
-                    torch.nn.functional.normalize(matrix @ module.weight_v, dim=0)
-                )
-        if hasattr(module, "running_means"):
-            hooks.append(module.register_forward_pre_hook(set_statistics))
-        if hasattr(module, "gamma"):
-            module.gamma.fill_(0.5)
-    biggan.generator.bn.weight.uniform_(0.5, 1.5)
-    biggan.generator.bn.bias.normal_(0, 0.1)
-    package_pass(biggan, sample_codes(16, range(CLASSES), torch.Generator().manual_seed(1)))
-    for hook in hooks:
-        hook.remove()
-
-
-@torch.no_grad()
 def add_seeded(name: str) -> None:
     """Put seeded weights in the weights folder, by way of a checkpoint as a user would add it."""
     if weights.path(name).exists():
         return
-    torch.manual_seed(0)
-    network = weights.sources()[name].build().eval()
-    if name == "biggan":
-        _calibrate(network)
-    if norms := [m for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)]:
-        for norm in norms:  # without real statistics, a deep network's output fades to nothing
-            norm.train().momentum = 1.0
-        network(torch.randn(2, 3, 299, 299))
-    state = network.state_dict()
+    state = seeded_network(name).state_dict()
     if name == "swav":
         state = {f"module.{key}": value for key, value in state.items()}
         state["module.prototypes.weight"] = torch.zeros(3000, 128)
     with tempfile.TemporaryDirectory() as folder:
         torch.save(state, Path(folder) / "checkpoint.pth")
-        weights.add(name, Path(folder) / "checkpoint.pth")
+        weights.convert(name, Path(folder) / "checkpoint.pth")

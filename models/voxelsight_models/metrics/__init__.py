@@ -50,8 +50,8 @@ def two_way(name: str, label: str, settings: str, feature: int = 0) -> Metric:
     return Metric(name, label, settings, lambda a, b: a @ b.T, feature, "two-way")
 
 
-def distance(name: str, label: str, side: int) -> Metric:
-    settings = f"correlation distance of the pooled features at {side} px; lower is better"
+def distance(name: str, label: str, side: int, features: str = "the pooled features") -> Metric:
+    settings = f"correlation distance of {features} at {side} px; lower is better"
     return Metric(name, label, settings, lambda a, b: 1 - correlation(a, b))
 
 

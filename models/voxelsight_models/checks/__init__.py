@@ -1,0 +1,1 @@
+"""What `voxelsight doctor --thorough` tries on this machine's device."""
