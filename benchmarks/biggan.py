@@ -54,7 +54,7 @@ def candidates(folder: Path) -> None:
     plain = {name: value for name, value in os.environ.items() if name not in ALLOCATOR}
     script = "from benchmarks.biggan import package_rate; print(package_rate())"
     shipped = float(subprocess.check_output([sys.executable, "-c", script], env=plain))
-    note = f"Relative error {error:.1e} in {prior.network.dtype}."
+    note = f"Relative error {error:.1e} by {next(iter(prior.network.built)).name}."
     show("BigGAN, against the package as it ships", "images/s", shipped, ours, note)
     show("BigGAN, against it with our allocator settings", "images/s", package_rate(), ours)
     if compute.cuda:

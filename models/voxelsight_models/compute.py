@@ -1,27 +1,31 @@
 """Where and how precisely to compute, and in what batches."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from voxelsight_data.dataset import Array
+from voxelsight_models.devices import prove_device
 from voxelsight_models.pictures import resize, to_uint8
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 HOST_CACHE_BYTES = 1.5 * 2**30
-FRUGALITY = int(
-    os.environ.get("VOXELSIGHT_FRUGALITY", 0)
-)  # the worker raises it when memory runs out
+# The worker raises it when memory runs out.
+FRUGALITY = int(os.environ.get("VOXELSIGHT_FRUGALITY", 0))
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Compute:
+    """A device, and the precision in which networks run on it."""
+
     device: torch.device
     dtype: torch.dtype = torch.float32  # of activations; trained weights stay in fp32
     fast: bool = True  # False is plain eager PyTorch, the benchmarks' baseline
@@ -45,13 +49,16 @@ class Compute:
         """Ready a network that is never trained: its weights are cast once, not at each call."""
         return self.place(module).to(self.dtype).eval().requires_grad_(False)
 
+    def room(self) -> float:
+        """The bytes that data may take on the device, and leave enough to work in."""
+        if not self.cuda:
+            return HOST_CACHE_BYTES
+        spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return (torch.cuda.mem_get_info()[0] + spare) / 2
+
     def fits(self, size: float) -> bool:
         """Whether `size` bytes can stay on the device and leave room to train."""
-        room = HOST_CACHE_BYTES
-        if self.cuda:
-            spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-            room = (torch.cuda.mem_get_info()[0] + spare) / 2
-        return size < room and not FRUGALITY
+        return size < self.room() and not FRUGALITY
 
     def hold(self, data: Tensor) -> Tensor:
         """`data` on the device if it fits there; otherwise it stays put and is streamed."""
@@ -88,13 +95,26 @@ class Compute:
         return result
 
 
+def _forbid_tf32() -> None:
+    """Make fp32 mean fp32. By default, cuDNN rounds a convolution's inputs to 10 bits."""
+    # PyTorch has two sets of switches, and raises when it reads one that contradicts the other.
+    backends: Any = torch.backends
+    backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = False
+    backends.cudnn.conv.fp32_precision = backends.cudnn.rnn.fp32_precision = "ieee"
+
+
 @cache
 def best_compute() -> Compute:
-    if torch.cuda.is_available():
+    """The device that has proved itself, in its fastest precision."""
+    proof = prove_device()
+    if proof.problem:
+        log.warning("Computing on the CPU. %s", proof.problem)
+    if proof.device.type == "cuda":
+        _forbid_tf32()
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Compute(torch.device("cuda", 0), torch.bfloat16 if native else torch.float16)
+        return Compute(proof.device, torch.bfloat16 if native else torch.float16)
     native = torch.cpu._is_avx512_bf16_supported()
-    return Compute(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+    return Compute(proof.device, torch.bfloat16 if native else torch.float32)
 
 
 def exact_compute() -> Compute:

@@ -3,16 +3,20 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from voxelsight.schemas.options import Schedule
-from voxelsight_models.compute import Compute
+from voxelsight_models import fallbacks
+from voxelsight_models.compute import FRUGALITY, Compute
+from voxelsight_models.gradients import Backward, Batch, Outcome, RecordedBackward
+from voxelsight_models.gradients import Losses as Losses
 
-Losses = dict[str, Tensor]  # "loss" is minimised; the rest are only plotted
+GRAPH, COMPILER = "the CUDA graph", "torch.compile"
 # Compiling takes a minute or two and saves about a third, so it pays only with this long to go.
 COMPILE_FROM_SECONDS = 360
 TIMED_STEPS = range(10, 40)
@@ -20,6 +24,8 @@ TIMED_STEPS = range(10, 40)
 
 @dataclass
 class Training:
+    """A model with its losses, its data and its schedule."""
+
     name: str
     model: nn.Module  # everything that learns, and nothing else
     losses: Callable[..., Losses]  # of one batch from each tensor of `data`
@@ -49,35 +55,59 @@ class Training:
 
 
 class Stepper:
-    """One optimiser step. On a GPU it is recorded as a CUDA graph after a few eager ones."""
+    """One optimiser step, whose gradients come from the fastest path that proves itself.
+
+    On a GPU that is a CUDA graph, of compiled code if the training is long. A path is taken once it
+    has given the plain path's gradients for a batch, and is given up if it ever raises.
+    """
 
     def __init__(self, training: Training, compute: Compute, seed: int) -> None:
         self.training, self.compute, self.seed = training, compute, seed
-        self.graphed = compute.cuda and compute.fast
-        self.losses = training.losses
-        self.rate = torch.tensor(0.0, device=compute.device)
         self.optimiser = torch.optim.AdamW(
             training.model.parameters(),
-            self.rate if self.graphed else 0.0,
+            0.0,
             training.betas,
             weight_decay=training.weight_decay,
             fused=compute.fast or None,
-            capturable=self.graphed,
         )
         self.scaler = torch.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
-        self.order = lru_cache(1)(self._order)
-        self.stream = torch.cuda.Stream() if self.graphed else None
-        self.calls = self.eager_steps = 0
-        self.timed_from = 0.0
-        self.graph: torch.cuda.CUDAGraph | None = None
-        self.inputs: list[Tensor] = []
-        self.outputs: Losses = {}
+        self.plain = Backward(training.model, training.losses, self.scaler, compute)
+        self.fast: Callable[[Batch], Losses] | None = None
+        self.path = self.agreement = ""  # the fast path's name, and how near it came to the plain
+        self.graphed = compute.cuda and compute.fast
+        if self.graphed and FRUGALITY:
+            self.graphed = False
+            fallbacks.fall_back(
+                GRAPH, "the GPU ran out of memory, and a graph keeps some to itself"
+            )
+        self.untried = [GRAPH] if self.graphed else []  # fastest first
+        self.compiled = False
+        self.epoch, self.order = -1, torch.empty(0)
+        self.calls, self.timed_from = 0, 0.0
 
     def compile(self) -> None:
-        """From the next step on. If it fails, as without a C compiler, steps stay eager."""
-        torch._dynamo.config.suppress_errors = True
-        self.losses = torch.compile(self.training.losses, dynamic=False)
-        self.eager_steps, self.graph = 0, None
+        """Try compiled code at the next step."""
+        self.fast, self.path = None, ""
+        self.untried = [COMPILER, GRAPH] if self.graphed else [COMPILER]
+
+    def close(self) -> None:
+        """Free the gradients, the optimiser's moments, the graph and the compiled code."""
+        self.fast = None
+        self.optimiser.state.clear()
+        self.training.model.zero_grad()
+        if self.compiled:  # the compiler would also stop compiling after eight trainings
+            torch.compiler.reset()
+
+    def batch(self, step: int) -> Batch:
+        """A slice of each tensor of the data, on the device."""
+        data, size = self.training.data, self.training.batch
+        epoch, place = divmod(step, len(data[0]) // size)
+        if epoch != self.epoch:
+            generator = torch.Generator().manual_seed(hash((self.seed, epoch)))
+            self.order = torch.randperm(len(data[0]), generator=generator).to(data[0].device)
+            self.epoch = epoch
+        rows = self.order[place * size : (place + 1) * size]
+        return [part.index_select(0, rows.to(part.device)).to(self.compute.device) for part in data]
 
     def _compile_if_it_pays(self, step: int) -> None:
         self.calls += 1
@@ -85,51 +115,57 @@ class Stepper:
             torch.cuda.synchronize()
             each = (time.monotonic() - self.timed_from) / len(TIMED_STEPS)
             self.timed_from = time.monotonic()
-            if (
-                self.calls == TIMED_STEPS.stop
-                and each * (self.training.steps - step) > COMPILE_FROM_SECONDS
-            ):
+            remaining = each * (self.training.steps - step)
+            if self.calls == TIMED_STEPS.stop and remaining > COMPILE_FROM_SECONDS:
                 self.compile()
 
-    def _order(self, epoch: int, device: torch.device) -> Tensor:
-        generator = torch.Generator().manual_seed(hash((self.seed, epoch)))
-        return torch.randperm(len(self.training.data[0]), generator=generator).to(device)
+    def _take(self, path: str, step: int, expected: Outcome) -> None:
+        """Take `path` if it gives what the plain one gave for this step's batch, or else raise."""
+        backward = self.plain
+        if path == COMPILER:
+            self.compiled = True
+            # With PyTorch's own random numbers, dropout draws the same masks on both paths.
+            options: dict[str, Any] = {"fallback_random": True}
+            losses = torch.compile(backward.losses, dynamic=False, options=options)
+            backward = replace(backward, losses=losses)
+        fast: Callable[[Batch], Losses] = backward
+        if self.graphed:
+            # Recorded on another batch, so that a graph that ignores its inputs is caught.
+            with backward.rehearsal():
+                fast = RecordedBackward(backward, self.batch(step + 1))
+        self.agreement = Outcome.of(fast, self.plain, self.batch(step)).check_against(expected)
+        self.fast, self.path = fast, path
 
-    def _update(self, batch: list[Tensor]) -> Losses:
-        self.optimiser.zero_grad()
-        with self.compute.autocast():
-            losses = self.losses(*batch)
-        self.scaler.scale(losses["loss"]).backward()
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-        return {name: value.detach().float() for name, value in losses.items()}
+    def _try_fast_paths(self, step: int) -> None:
+        expected = Outcome.of(self.plain, self.plain, self.batch(step))
+        if not expected.finite:  # as in fp16, until the scaler has found its scale
+            return
+        paths, self.untried = self.untried, []
+        for path in filter(fallbacks.may_use, paths):
+            try:
+                self._take(path, step, expected)
+                break
+            except Exception as error:
+                fallbacks.fall_back(path, fallbacks.describe(error))
+
+    def _backward(self, batch: Batch) -> Losses:
+        if self.fast:
+            try:
+                return self.fast(batch)
+            except Exception as error:
+                fallbacks.fall_back(self.path, fallbacks.describe(error))
+                self.fast, self.path = None, ""
+        return self.plain(batch)
 
     def __call__(self, step: int) -> Losses:
-        data, size = self.training.data, self.training.batch
-        epoch, place = divmod(step, len(data[0]) // size)
-        rows = self.order(epoch, data[0].device)[place * size : (place + 1) * size]
-        batch = [
-            part.index_select(0, rows.to(part.device)).to(self.compute.device) for part in data
-        ]
-        self.rate.fill_(self.training.rate(step))
-        # A checkpoint brings along the settings of the device that wrote it.
-        rate = self.rate if self.graphed else float(self.rate)
-        self.optimiser.param_groups[0].update(lr=rate, capturable=self.graphed)
-        if self.stream is None:
-            return self._update(batch)
-        self._compile_if_it_pays(step)
-        if self.eager_steps < 3:  # cuDNN and the optimiser set themselves up outside the graph
-            self.eager_steps += 1
-            torch.cuda.synchronize()
-            with torch.cuda.stream(self.stream):
-                losses = self._update(batch)
-            torch.cuda.synchronize()
-            return losses
-        if self.graph is None:
-            self.graph, self.inputs = torch.cuda.CUDAGraph(), batch
-            with torch.cuda.graph(self.graph, stream=self.stream):
-                self.outputs = self._update(batch)
-        for recorded, part in zip(self.inputs, batch, strict=True):
-            recorded.copy_(part)
-        self.graph.replay()
-        return self.outputs
+        if self.path == GRAPH:
+            self._compile_if_it_pays(step)
+        if self.untried:
+            self._try_fast_paths(step)
+        losses = self._backward(self.batch(step))
+        # A checkpoint brings along the settings of the optimiser that wrote it.
+        rate = float(np.float32(self.training.rate(step)))
+        self.optimiser.param_groups[0].update(lr=rate, capturable=False)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        return losses

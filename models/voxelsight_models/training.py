@@ -3,6 +3,7 @@
 import io
 import math
 import time
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,12 +80,17 @@ def _record(
 
 def train(training: Training, compute: Compute, monitor: Monitor, seed: int) -> Curves:
     """Train `training.model` in place, from the monitor's checkpoint if there is one."""
-    stepper = Stepper(training, compute, seed)
+    with closing(Stepper(training, compute, seed)) as stepper:
+        return _train(stepper, monitor)
+
+
+def _train(stepper: Stepper, monitor: Monitor) -> Curves:
+    training, compute = stepper.training, stepper.compute
     parts: dict[str, Any] = {"model": training.model, "optimiser": stepper.optimiser}
     random: Any = torch.cuda if compute.cuda else torch
     file = monitor.checkpoints / f"{training.name}.pt" if monitor.checkpoints else None
     state = _State()
-    torch.manual_seed(seed)
+    torch.manual_seed(stepper.seed)
     saved = torch.load(file, compute.device, weights_only=True) if file and file.exists() else {}
     if saved.get("format") == CHECKPOINT_FORMAT:
         for name, part in parts.items():
@@ -128,6 +134,5 @@ def train(training: Training, compute: Compute, monitor: Monitor, seed: int) -> 
         raise VoxelsightError(
             f"The {training.name}'s weights are not finite. Lower its learning rate."
         )
-    stepper.optimiser.state.clear()  # with the gradients, it is three times the model's size
-    training.model.eval().zero_grad()
+    training.model.eval()
     return state.curves

@@ -13,7 +13,9 @@ from torch.optim.adam import _fused_adam as adam
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from voxelsight_models import compute, training
+from voxelsight_models import compute, gradients
+from voxelsight_models.devices import Proof
+from voxelsight_models.priors import biggan
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "type_as"}
@@ -81,20 +83,40 @@ class PretendGpu(TorchFunctionMode):
         return mark(result) if there and name not in MAY_MIX else result
 
 
+class PretendGraph:
+    """Replaying repeats the recorded pass, on the same inputs and into the same outputs."""
+
+    def replay(self):
+        weights = list(self.backward.model.parameters())
+        for name, value in self.run(self.backward, self.batch).items():
+            self.losses[name].copy_(value)
+        for weight, gradient in zip(weights, self.gradients, strict=True):
+            if gradient is not None:
+                gradient.copy_(weight.grad)
+
+
+def forget_the_device():
+    for cached in (compute.best_compute, gradients.side_stream, biggan.load_biggan):
+        cached.cache_clear()
+
+
 @contextmanager
 def pretend_gpu(patch, native_bf16, memory):
-    mode, update = PretendGpu(), training.Stepper._update
-    last = SimpleNamespace()
+    mode, run = PretendGpu(), gradients.Backward.__call__
 
     @contextmanager
     def record(graph, stream):
-        mode.recording, mode.graphs = True, mode.graphs + 1
-        yield
-        mode.recording, graph.replay = False, last.again
+        mode.recording, mode.graphs = graph or True, mode.graphs + 1
+        try:
+            yield
+        finally:
+            mode.recording = False
 
-    def remembered(stepper, batch):
-        losses = update(stepper, batch)
-        last.again = lambda: losses.update(update(stepper, batch))
+    def remembered(backward, batch):
+        losses = run(backward, batch)
+        if graph := mode.recording:
+            graph.run, graph.backward, graph.batch, graph.losses = run, backward, batch, losses
+            graph.gradients = [weight.grad for weight in backward.model.parameters()]
         return losses
 
     def unwatched(*args, **kwargs):  # it sorts its tensors by device in C++, which sees the truth
@@ -107,6 +129,7 @@ def pretend_gpu(patch, native_bf16, memory):
         "is_current_stream_capturing": False,
         "get_device_name": "a pretend GPU",
         "get_device_properties": SimpleNamespace(total_memory=memory),
+        "get_device_capability": (8, 6) if native_bf16 else (7, 5),
         "mem_get_info": (memory, memory),
         "memory_reserved": 0,
         "memory_allocated": 0,
@@ -118,17 +141,19 @@ def pretend_gpu(patch, native_bf16, memory):
         patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
     patch.setitem(adam.__globals__, "_fused_adam", unwatched)
-    patch.setattr(torch.cuda, "CUDAGraph", SimpleNamespace)
+    patch.setattr(torch.cuda, "CUDAGraph", PretendGraph)
     patch.setattr(torch.cuda, "graph", record)
     patch.setattr(torch.cuda, "get_rng_state", lambda *_: torch.get_rng_state())
     patch.setattr(torch.cuda, "set_rng_state", lambda state, *_: torch.set_rng_state(state))
-    patch.setattr(torch.random, "fork_rng", lambda **_: nullcontext())
-    patch.setattr(training.Stepper, "_update", remembered)
+    fork_rng = torch.random.fork_rng
+    patch.setattr(torch.random, "fork_rng", lambda **_: fork_rng(devices=[]))
+    patch.setattr(gradients.Backward, "__call__", remembered)
+    patch.setattr(compute, "prove_device", lambda: Proof(GPU, "a pretend GPU"))
     autocast = torch.autocast
     patch.setattr(torch, "autocast", lambda _, *a, **k: autocast("cpu", *a, **k))
-    compute.best_compute.cache_clear()
+    forget_the_device()
     try:
         with mode:
             yield mode
     finally:
-        compute.best_compute.cache_clear()
+        forget_the_device()

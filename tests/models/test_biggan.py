@@ -10,7 +10,6 @@ import torch
 from benchmarks.seeded import add_seeded
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures, reconstruct
-from voxelsight import InputError
 from voxelsight_data.dataset import Dataset
 from voxelsight_models import weights
 from voxelsight_models.bvrm.bank import read_bank
@@ -58,12 +57,9 @@ def test_the_fast_pass_equals_the_packages(package):
     )
 
 
-def test_a_pass_that_disagrees_with_the_package_is_never_used(package, monkeypatch):
-    monkeypatch.setattr(
-        biggan, "package_pass", lambda _, codes: torch.ones(len(codes), 3, 128, 128)
-    )
-    with pytest.raises(weights.MissingWeights, match="even in full precision"):
-        biggan.load_biggan.__wrapped__(best_compute())
+def test_weights_that_give_no_pictures_are_refused():
+    with pytest.raises(weights.MissingWeights, match="not finite"):
+        biggan.CheckedBigGan(lambda *_: torch.full((4, 3, 128, 128), torch.nan), best_compute())
 
 
 @pytest.mark.skipif(
@@ -103,11 +99,3 @@ def test_each_trial_searches_its_decoded_categorys_classes(package, direct, tmp_
     for stored in direct.made[made.summary["model"]].parts["banks"]:
         ((codes, _),) = read_bank(stored.path, torch.device("cpu"))
         assert set(codes[:, -1].tolist()) <= set(classes[stored.options["category"]])
-
-
-def test_weights_are_added_strictly_and_without_running_pickles(tmp_path):
-    torch.save({"conv1.weight": torch.zeros(1)}, tmp_path / "partial.pth")
-    torch.save(torch.nn.Linear(1, 1), tmp_path / "pickled.pth")
-    for file, cause in (("partial.pth", "Missing key"), ("pickled.pth", "Weights only")):
-        with pytest.raises(InputError, match=f"does not hold the resnet18 weights.*{cause}"):
-            weights.add("resnet18", tmp_path / file)

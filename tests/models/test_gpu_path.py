@@ -9,13 +9,17 @@ from benchmarks.direct import Direct
 from benchmarks.seeded import add_seeded
 from tests.conftest import TINY
 from tests.models.conftest import read_report
-from tests.models.pretend_gpu import pretend_gpu
+from tests.models.pretend_gpu import CPU, pretend_gpu
 from voxelsight.presets import settle
 from voxelsight.schemas.options import Schedule
-from voxelsight_models import weights
-from voxelsight_models.compute import best_compute
+from voxelsight_models import compute, weights
+from voxelsight_models.compute import best_compute, exact_compute
+from voxelsight_models.devices import Proof
+from voxelsight_models.encoding import ridge
+from voxelsight_models.fallbacks import Watch, watching
 from voxelsight_models.priors import biggan
-from voxelsight_models.stepping import Stepper, Training
+from voxelsight_models.stepping import COMPILER, GRAPH, Stepper, Training
+from voxelsight_models.storage import load_tensors
 
 GIB = 2**30
 SHORT = TINY | {"steps": 6, "hybrid.steps": 2, "refine_steps": 1, "keep": 2}
@@ -48,18 +52,18 @@ def fresh(subject, shapes, tmp_path):
 def test_every_method_keeps_its_devices_apart_and_its_graphs_off_the_host(
     fresh, subject, shapes, monkeypatch, memory, options
 ):
-    with pretend_gpu(monkeypatch, True, memory) as gpu:
+    with pretend_gpu(monkeypatch, True, memory) as gpu, watching(Watch()) as watch:
         report = read_report(fresh.experiment(subject, [shapes], [], options))
     assert (report["versions"]["device"], len(report["methods"])) == ("a pretend GPU", 4)
-    assert gpu.graphs == 3
+    assert (gpu.graphs, watch.fallbacks) == (3, {})
 
 
 def test_a_small_gpu_without_bf16_trains_in_scaled_fp16(fresh, shapes, monkeypatch):
     options = settle("quick", SHORT | {"batch": 2, "extra_images": 4})["generator"].model_dump()
-    with pretend_gpu(monkeypatch, False, 8 * GIB) as gpu:
+    with pretend_gpu(monkeypatch, False, 8 * GIB) as gpu, watching(Watch()) as watch:
         assert (best_compute().dtype, best_compute().batch(128)) == (torch.float16, 64)
         curves = fresh.step("train-generator", options, images=[shapes]).summary["curves"]
-    assert (gpu.graphs, len(curves["loss"])) == (1, 6)
+    assert (gpu.graphs, len(curves["loss"]), watch.fallbacks) == (1, 6, {})
 
 
 def test_the_pretence_notices_both_mistakes(monkeypatch):
@@ -91,20 +95,62 @@ def test_only_a_long_training_is_compiled(monkeypatch, steps, compiled):
         for step in range(45):
             stepper(step)
     assert (len(calls), gpu.graphs) == (compiled, 1 + compiled)
+    assert stepper.path == (COMPILER if compiled else GRAPH)
 
 
-def test_biggan_falls_back_to_fp32_where_its_kernel_cannot_run(monkeypatch, caplog):
-    def no_compiler(self, codes):
-        if self.dtype == torch.float16:
-            raise RuntimeError("Failed to find C compiler")
-        return forward(self, codes)
+@pytest.mark.parametrize(("recent", "triton"), [(True, True), (False, False)], ids=["8.6", "7.5"])
+def test_the_triton_kernel_is_for_cards_from_capability_8(monkeypatch, recent, triton):
+    with pretend_gpu(monkeypatch, recent, GIB):
+        fastest = biggan.variants(best_compute())[0]
+    assert (fastest.dtype, fastest.triton) == (torch.float16, triton)
 
-    add_seeded("biggan")
-    forward = biggan.FastBigGan.forward
-    monkeypatch.setattr(biggan.FastBigGan, "forward", no_compiler)
+
+def test_fp32_is_never_tf32_on_a_gpu(monkeypatch):
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    cudnn.allow_tf32 = matmul.allow_tf32 = True
     with pretend_gpu(monkeypatch, True, GIB):
-        assert biggan.load_biggan.__wrapped__(best_compute()).dtype == torch.float32
-    assert "Failed to find C compiler" in caplog.text
+        exact_compute()
+    assert (cudnn.conv.fp32_precision, matmul.fp32_precision) == ("ieee", "ieee")
+    assert (cudnn.allow_tf32, matmul.allow_tf32) == (False, False)  # which the compiler reads
+
+
+def test_a_card_that_fails_its_proof_is_not_chosen(monkeypatch, caplog):
+    with pretend_gpu(monkeypatch, True, GIB):
+        monkeypatch.setattr(
+            compute, "prove_device", lambda: Proof(CPU, "CPU", "It has no kernels.")
+        )
+        assert torch.cuda.is_available()
+        assert not best_compute().cuda
+    assert "It has no kernels." in caplog.text
+
+
+def test_a_full_gpu_fits_the_encoder_in_pieces_of_voxels_to_the_same_result(
+    subject, monkeypatch, tmp_path
+):
+    def counted(features, responses, progress):
+        pieces.append(responses.shape[1])
+        return fit_windows(features, responses, progress)
+
+    pieces, fit_windows, readouts = [], ridge.fit_windows, []
+    monkeypatch.setattr(ridge, "fit_windows", counted)
+    monkeypatch.setattr(ridge, "VOXELS", 16)
+    monkeypatch.setattr(ridge, "WINDOWS", ridge.WINDOWS[:2])
+    options = {"backbone": "resnet18", "input_size": 32, "evaluator": "mse"}
+    for frugality in (0, 1):
+        direct = Direct(tmp_path / str(frugality))
+        direct.made = {subject.id: subject}
+        with monkeypatch.context() as patch, pretend_gpu(patch, True, GIB):
+            patch.setattr(ridge, "FRUGALITY", frugality)
+            fitted = direct.step("fit-encoder", options, dataset=[subject])
+        readouts.append(load_tensors(fitted.path)["weight"])
+    assert pieces == [140, 70, 70]
+    assert (readouts[0] - readouts[1]).norm() < 1e-3 * readouts[0].norm()
+
+
+def test_the_encoders_pieces_fit_the_memory_that_is_free(monkeypatch):
+    with pretend_gpu(monkeypatch, True, 8 * GIB):
+        size = ridge.voxels_at_once(1200, 200_000, best_compute())
+    assert GIB < size * 64 * 1024 < 4 * GIB
 
 
 def test_biggans_kernel_compiles_within_a_consumer_gpus_shared_memory(monkeypatch, tmp_path):

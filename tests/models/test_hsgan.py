@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +10,14 @@ from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures, reconstruct
 from voxelsight import InputError, VoxelsightError
 from voxelsight.presets import settle
+from voxelsight.schemas.work import Monitor
 from voxelsight_models.compute import best_compute
 from voxelsight_models.hsgan.losses import ImageLoss
 from voxelsight_models.hsgan.networks import Autoencoder, Decoder, PatchDiscriminator
 from voxelsight_models.hsgan.stages import decoder_training, generator_training
 from voxelsight_models.stepping import Stepper
 from voxelsight_models.storage import load_tensors
+from voxelsight_models.training import train
 
 ABLATIONS = [
     {"generator.semantic": "none"},
@@ -111,3 +116,21 @@ def test_the_paper_preset_takes_a_step_at_its_full_sizes():
     pairs = torch.randn(4, 4500), images[:4]
     training = decoder_training(decoder, model, pairs, pairs, options["decoder"], compute)
     assert Stepper(training, compute, 0)(0)["loss"].isfinite()
+
+
+def test_a_finished_training_frees_its_data_without_the_garbage_collector():
+    compute = best_compute()
+    model = compute.place(Autoencoder(settle("quick", TINY)["generator"]))
+    images = torch.randint(256, (8, 32, 32, 3), dtype=torch.uint8)
+    train(
+        generator_training(model, images, compute), compute, Monitor(), 0
+    )  # does the imports
+    training = generator_training(model, images, compute)
+    features = weakref.ref(training.data[-1])
+    gc.disable()
+    try:
+        train(training, compute, Monitor(), 0)
+        del training
+        assert features() is None
+    finally:
+        gc.enable()

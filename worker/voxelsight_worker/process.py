@@ -2,16 +2,19 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import Any
 
 from voxelsight.home import home_folder, server_command
 
 # glibc would hand each large tensor back to the kernel, which then zeroes its pages again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+Message = dict[str, Any]
 
 
 class Died(Exception):
@@ -19,9 +22,21 @@ class Died(Exception):
 
 
 class Runner:
+    """A process that runs jobs.
+
+    A fast path can kill the process, or leave CUDA unusable in it, and its error may surface
+    anywhere later. So a job that fails after it used one goes on from its checkpoints in a new
+    process, with none.
+    """
+
     def __init__(self, frugality: int = 0) -> None:
         """Each step of `frugality` halves the pieces in which frozen networks are run."""
         self.frugality = frugality
+        self.job: Message | None = None  # the one in hand, unless it has been asked to stop
+        self.fast_paths: list[str] = []  # that it has used
+        self._start()
+
+    def _start(self) -> None:
         self.connection, theirs = Pipe()
         compiled = home_folder() / "workers" / "compiled"  # PyTorch's own place ends with a reboot
         caches = {
@@ -33,7 +48,7 @@ class Runner:
             stdin=subprocess.DEVNULL,
             process_group=0,  # so that whatever it starts can be killed with it
             pass_fds=[theirs.fileno()],
-            env=ALLOCATOR | caches | os.environ | {"VOXELSIGHT_FRUGALITY": str(frugality)},
+            env=ALLOCATOR | caches | os.environ | {"VOXELSIGHT_FRUGALITY": str(self.frugality)},
         )
         theirs.close()
 
@@ -50,18 +65,50 @@ class Runner:
         )
 
     def send(self, **message: Any) -> None:
+        if message["type"] == "run":
+            self.job, self.fast_paths = message, []
+        elif message["type"] == "stop":
+            self.job = None
         try:
             self.connection.send_bytes(json.dumps(message).encode())
         except OSError as error:
             raise self._died() from error
 
-    def receive(self, timeout: float) -> dict[str, Any] | None:
+    def _read(self, timeout: float) -> Message | None:
         try:
             return (
                 json.loads(self.connection.recv_bytes()) if self.connection.poll(timeout) else None
             )
         except (EOFError, OSError) as error:
             raise self._died() from error
+
+    def receive(self, timeout: float) -> Message | None:
+        try:
+            message = self._read(timeout)
+        except Died as death:
+            if self._go_on_plainly(str(death)):
+                return None
+            raise
+        match message:
+            case {"type": "fast-path", "name": name}:
+                self.fast_paths.append(name)
+                return None
+            case {"type": "failed", "bad_input": False, "message": text}:
+                if self._go_on_plainly(text.partition("\n")[0]):
+                    return None
+        return message
+
+    def _go_on_plainly(self, failure: str) -> bool:
+        """Start the job again without fast paths, if one may be to blame."""
+        if not (self.job and self.fast_paths):
+            return False
+        self.kill()
+        self._start()
+        shutil.rmtree(self.job["out"])
+        Path(self.job["out"]).mkdir()
+        reason = f"a try with {' and '.join(self.fast_paths)} failed: {failure}"
+        self.send(**self.job, no_fast_paths=reason)
+        return True
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):

@@ -25,8 +25,11 @@ from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError, Stopped, VoxelsightError
 from voxelsight.schemas.selection import Selection
 from voxelsight.schemas.work import Input, Monitor, Work
+from voxelsight_models.fallbacks import Watch, watching
+from voxelsight_models.memory import is_out_of_memory, release_memory
 
 Message = dict[str, Any]
+BRIEF_SECONDS = 1.0  # such a job leaves little garbage, and the next may be waiting already
 
 
 class Link(logging.Handler):
@@ -70,6 +73,9 @@ class Link(logging.Handler):
     def sample(self, jpeg: bytes) -> None:
         self.send({"type": "sample", "jpeg": base64.b64encode(jpeg).decode()})
 
+    def using(self, path: str) -> None:
+        self.send({"type": "fast-path", "name": path})
+
     def saved(self, file: Path) -> None:
         self.send({"type": "checkpoint", "name": file.name})
         self.inbox.get()  # the file must not change until it is stored
@@ -105,7 +111,11 @@ def run(job: Message, link: Link) -> Message:
             job["save_every"],
         ),
     )
-    return json.loads(json.dumps(step.run(work)), parse_constant=lambda _: None)  # type: ignore[no-any-return]
+    with watching(Watch(job.get("no_fast_paths"), link.using)) as watch:
+        summary = step.run(work)
+    if watch.fallbacks:
+        summary["fallbacks"] = watch.fallbacks
+    return json.loads(json.dumps(summary), parse_constant=lambda _: None)  # type: ignore[no-any-return]
 
 
 def outcome(job: Message, link: Link) -> Message:
@@ -117,7 +127,7 @@ def outcome(job: Message, link: Link) -> Message:
         return {"type": "failed", "message": str(error), "bad_input": isinstance(error, InputError)}
     except Exception as error:
         link.send({"type": "log", "text": traceback.format_exc()})
-        if type(error).__name__ == "OutOfMemoryError":
+        if is_out_of_memory(error):
             return {"type": "out-of-memory"}
         # torch and safetensors report a full disk in errors of their own, or as a short write.
         if (
@@ -140,7 +150,9 @@ def main() -> None:
         if (message := link.inbox.get())["type"] == "prepare":
             resolve(STEPS["reconstruct"].function)
         else:
+            start = time.monotonic()
             link.send(outcome(message, link))
+            release_memory(collect=time.monotonic() - start > BRIEF_SECONDS)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,9 @@ class Evaluator:
     error_share: Tensor  # (components,), the part of a residual that repeats do not reduce
     training_repeats: Tensor  # ()
 
+    def to(self, device: torch.device) -> "Evaluator":
+        return Evaluator(**{name: tensor.to(device) for name, tensor in vars(self).items()})
+
     def project(self, values: Tensor) -> Tensor:
         """(n, components) from (n, kept)."""
         return values @ self.basis if self.basis.numel() else values

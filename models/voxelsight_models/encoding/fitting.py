@@ -24,8 +24,10 @@ AUTO_THRESHOLD = {"mse": 0.27, "whitened": 0.1}
 
 @dataclass(frozen=True)
 class Fit:
+    """A fitted network. The tensors grow with the voxels, so they are on the host."""
+
     network: ridge.FrozenFeatures | etecrm.Etecrm
-    readout: Tensor  # (the network's outputs, covered)
+    readout: list[Tensor]  # (the network's outputs, covered), in pieces of voxels
     covered: Tensor  # the voxels that it predicts
     fitted: tuple[Tensor, Pairs]  # predictions (stimuli, covered) for stimuli that it was fitted to
     held_out: tuple[Tensor, Pairs]  # and for stimuli that it was not
@@ -34,19 +36,14 @@ class Fit:
 
 def fit_ridge(subject: Subject, options: EncoderOptions, compute: Compute, monitor: Monitor) -> Fit:
     pairs = subject.both.averaged()
-    images, responses = (
-        subject.images(pairs, options.input_size),
-        pairs.responses.to(compute.device),
-    )
+    images = subject.images(pairs, options.input_size)
     network = compute.place(ridge.FrozenFeatures(options, compute))
     network.fit(images)
     features = compute.map(network, images, options.input_size)
-    readout, held_out = ridge.fit_windows(features, responses, monitor)
-    # The folds' predictions are centred; give them the offset that the full fit's have.
-    fitted = features @ readout
+    size = ridge.voxels_at_once(len(features), subject.voxels, compute)
+    readout, fitted, held_out = ridge.fit_in_pieces(features, pairs.responses, size, monitor)
     covered = torch.arange(subject.voxels)
-    held = held_out + fitted.mean(0), pairs.first(len(held_out))
-    return Fit(network, readout, covered, (fitted, pairs), held)
+    return Fit(network, readout, covered, (fitted, pairs), (held_out, pairs.first(len(held_out))))
 
 
 def fit_etecrm(
@@ -68,8 +65,10 @@ def fit_etecrm(
     curves = train(
         etecrm.etecrm_training(network, data[0], data[1], options, compute), compute, monitor, seed
     )
-    fitted, held_out = (compute.map(network, images, options.input_size) for _, images in data)
-    readout = torch.eye(len(covered), device=compute.device)
+    fitted, held_out = (
+        compute.map(network, images, options.input_size).cpu() for _, images in data
+    )
+    readout = [torch.eye(len(covered))]
     return Fit(network, readout, covered, (fitted, sides[0]), (held_out, sides[1]), curves)
 
 
@@ -95,7 +94,7 @@ def fit_encoder(
         fit = fit_etecrm(subject, options, compute, monitor, seed)
 
     def measured(pairs: Pairs) -> Tensor:
-        return pairs.responses[:, fit.covered].to(compute.device)
+        return pairs.responses[:, fit.covered]
 
     predicted, pairs = fit.held_out if options.select_on == "held-out" else fit.fitted
     responses = measured(pairs)
@@ -122,20 +121,28 @@ def fit_encoder(
     predicted, responses = predicted[:, kept], responses[:, kept]
     scale = r[kept] * responses.std(0) / predicted.std(0).clamp_min(1e-12)
     bias = responses.mean(0) - scale * predicted.mean(0)
-    voxels = fit.covered.to(compute.device)[kept]
+    voxels = fit.covered[kept]
     if options.evaluator == "mse":
         evaluator = mse_evaluator(voxels)
     else:
         residuals = responses - (scale * predicted + bias)
-        signal, repeats = scale * fit.fitted[0][:, kept], pairs.repeats.to(compute.device)
-        evaluator = whitened_evaluator(voxels, signal, residuals, repeats, options.model_error)
+        signal = scale * fit.fitted[0][:, kept]
+        evaluator = whitened_evaluator(
+            voxels, signal, residuals, pairs.repeats, options.model_error
+        )
     appearance = Appearance.find(subject.images(subject.train.averaged(), 64).numpy(), options)
-    weight = torch.cat(
-        [evaluator.project(rows[:, kept] * scale) for rows in fit.readout.split(1024)]
+    blocks = zip(*(piece.split(1024) for piece in fit.readout), strict=True)
+    weight = torch.cat([evaluator.project(torch.cat(rows, 1)[:, kept] * scale) for rows in blocks])
+    encoder = Encoder(
+        options,
+        appearance,
+        fit.network,
+        weight.to(compute.device),
+        evaluator.project(bias).to(compute.device),
+        evaluator.to(compute.device),
     )
-    encoder = Encoder(options, appearance, fit.network, weight, evaluator.project(bias), evaluator)
 
-    accuracy = torch.full((subject.voxels,), torch.nan).index_put_((fit.covered,), held_out_r.cpu())
+    accuracy = torch.full((subject.voxels,), torch.nan).index_put_((fit.covered,), held_out_r)
     regions = {name: accuracy[columns] for name, columns in subject.rois.items()}
     return encoder, {
         "median_r": float(held_out_r.median()),

@@ -1,6 +1,6 @@
 """Per-voxel ridge regression on frozen features, seen through receptive-field windows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import torch
@@ -10,13 +10,14 @@ from torch.nn import functional as F
 from voxelsight.schemas.options import EncoderOptions
 from voxelsight.schemas.work import Monitor
 from voxelsight_models.backbones import TAP_CHANNELS, resnet
-from voxelsight_models.compute import Compute
+from voxelsight_models.compute import FRUGALITY, Compute
 from voxelsight_models.regression import RidgePath
 
 CELLS = 8
 CHANNELS = 256
 FOLDS = 5
 VOXELS = 384  # whose weights are spread over the cells at once
+WORKING_COPIES = 8  # of a voxel's responses, which a window's fit holds at once
 MAX_COLUMNS = 2048  # of a window, once there are more stimuli than this
 ENOUGH_HELD_OUT = 2000  # stimuli; further folds would not measure the errors much better
 TAP_WEIGHTS = (0.5, 0.7, 1.0, 1.0)
@@ -103,7 +104,17 @@ def _strongest(seen: Tensor) -> Tensor | slice:
     return seen.var(0).topk(MAX_COLUMNS).indices
 
 
-def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[Tensor, Tensor]:
+def voxels_at_once(stimuli: int, voxels: int, compute: Compute) -> int:
+    """How many voxels to fit together. Each piece repeats the eigendecompositions."""
+    if not compute.cuda:  # finished pieces go to the host, so they would save nothing there
+        return voxels
+    each = 4 * (CELLS**2 * CHANNELS + WORKING_COPIES * stimuli)  # bytes
+    return max(VOXELS, min(voxels, int(compute.room() / each)) >> FRUGALITY)
+
+
+def fit_windows(
+    features: Tensor, responses: Tensor, progress: Callable[[float], None]
+) -> tuple[Tensor, Tensor]:
     """Every window's ridge fit, averaged by its evidence.
 
     Returns the weights (cells * channels, voxels), and centred predictions for all stimuli, or for
@@ -117,7 +128,7 @@ def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[
     ]
     weights, every = Average(features.shape[1], responses), list(windows(features.device))
     for done, modes in enumerate(every):
-        monitor.progress(done / len(every), "fitting the encoder")
+        progress(done / len(every))
         seen = (modes.T @ maps).flatten(1)
         columns = _strongest(seen)
         seen = seen[:, columns] - seen.mean(0)[columns]
@@ -138,3 +149,29 @@ def fit_windows(features: Tensor, responses: Tensor, monitor: Monitor) -> tuple[
             by_mode[columns] = path.weights(part)
             total += (modes @ by_mode.view(modes.shape[1], -1)).view_as(total)
     return weights.mean, torch.cat([average.mean for _, average in folds])
+
+
+def fit_in_pieces(
+    features: Tensor, responses: Tensor, size: int, monitor: Monitor
+) -> tuple[list[Tensor], Tensor, Tensor]:
+    """`fit_windows` for `size` voxels at a time, of `responses` (stimuli, voxels) on the host.
+
+    Returns, on the host, each piece's weights (cells * channels, size), and the predictions
+    (stimuli, voxels) for the stimuli that were fitted and for those held out.
+    """
+    pieces = responses.split(size, 1)
+    weights: list[Tensor] = []
+    fitted, held_out = [], []
+
+    def progress(fraction: float) -> None:
+        monitor.progress((len(weights) + fraction) / len(pieces), "fitting the encoder")
+
+    for piece in pieces:
+        weight, centred = fit_windows(features, piece.to(features.device), progress)
+        predicted = features @ weight
+        weights.append(weight.cpu())
+        fitted.append(predicted.cpu())
+        # The folds' predictions are centred; give them the offset that the full fit's have.
+        held_out.append((centred + predicted.mean(0)).cpu())
+        del weight, centred, predicted  # before the next piece takes their place on the device
+    return weights, torch.cat(fitted, 1), torch.cat(held_out, 1)

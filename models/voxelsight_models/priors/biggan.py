@@ -1,7 +1,8 @@
 """BigGAN-deep-128 at truncation 1, as a fast forward pass on the package's weights."""
 
-import logging
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -10,17 +11,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxelsight.schemas.options import BankOptions
-from voxelsight_models import weights
+from voxelsight_models import fallbacks, weights
 from voxelsight_models.compute import Compute, best_compute
+from voxelsight_models.memory import is_out_of_memory
 from voxelsight_models.priors import Parts
 from voxelsight_models.priors.layers import Affine, FusedConv
 
 NOISE = 128
 CLASSES = 1000
-TOLERANCE = 1e-2
+SIDE = 128
+CHECKED, TOLERANCE = 4, 1e-2  # pictures compared with the package's, and their relative error
 SMALL_BLOCKS = 6  # those that take at most 16 x 16 pixels
 CPU_PICTURES, QUERIES = 2, 512  # what a CPU's cache holds
-log = logging.getLogger(__name__)
 
 
 def _package() -> Any:
@@ -185,34 +187,93 @@ def relative_error(fast: Tensor, expected: Tensor) -> float:
     return float((2 * fast.cpu() - 1 - expected.cpu()).norm() / expected.norm())
 
 
+@dataclass(frozen=True)
+class Variant:
+    """One way to run `FastBigGan`."""
+
+    name: str
+    dtype: torch.dtype
+    exact_blocks: int = 0
+    triton: bool = False
+
+
+def variants(compute: Compute) -> list[Variant]:
+    """Those that suit the device, fastest first."""
+    found = []
+    if compute.cuda:
+        # On older cards, Triton compiles the kernel to no tensor-core instruction.
+        if torch.cuda.get_device_capability(compute.device) >= (8, 0):
+            found.append(Variant("BigGAN's Triton kernel", torch.float16, triton=True))
+        found.append(Variant("BigGAN in fp16", torch.float16))
+    elif compute.dtype == torch.bfloat16:  # whose rounding the early blocks would amplify too much
+        found.append(Variant("BigGAN in bf16", torch.bfloat16, exact_blocks=8))
+    return [*found, Variant("BigGAN with folded norms", torch.float32)]
+
+
+class CheckedBigGan:
+    """BigGAN by the fastest variant that gives the package's pictures, or else by the package."""
+
+    def __init__(self, package: Any, compute: Compute) -> None:
+        self.package, self.compute = package, compute
+        self.codes = sample_codes(CHECKED, range(CLASSES), torch.Generator().manual_seed(0))
+        self.expected = package_pass(package, self.codes)  # on the CPU, in fp32
+        if not self.expected.isfinite().all():
+            raise weights.MissingWeights(
+                "These BigGAN weights give pictures that are not finite, even in full precision.\n"
+                "Replace them with `voxelsight weights add biggan FILE`."
+            )
+        self.built: dict[Variant, FastBigGan] = {}
+        self.failures: dict[Variant, str] = {}
+        self.on_device: nn.Module | None = None
+
+    def build(self, variant: Variant) -> tuple[FastBigGan, float]:
+        """The variant and its relative error. Raises `Disagreement` if that is too large."""
+        network = FastBigGan(self.package, self.compute.device, variant.dtype, variant.exact_blocks)
+        for layer in network.modules():
+            if isinstance(layer, FusedConv):
+                layer.triton = variant.triton
+        # A GPU's kernels are chosen and tiled by the batch, so the check has a real one's size.
+        copies = max(1, self.compute.batch(SIDE) // CHECKED) if self.compute.cuda else 1
+        pictures = network(self.codes.repeat(copies, 1).to(self.compute.device))
+        error = relative_error(pictures, self.expected.repeat(copies, 1, 1, 1))
+        if not error < TOLERANCE:
+            raise fallbacks.Disagreement(f"its pictures differ from the package's by {error:.3g}")
+        return network, error
+
+    def _run(self, variant: Variant, codes: Tensor) -> Tensor:
+        if variant not in self.built:
+            self.built = {variant: self.build(variant)[0]}
+        pictures: Tensor = self.built[variant](codes)
+        if pictures.isnan().any():  # fp16 can overflow on codes that the check did not draw
+            raise fallbacks.Disagreement("it gave pictures that are not finite")
+        return pictures
+
+    def __call__(self, codes: Tensor) -> Tensor:
+        """Pictures (n, 3, 128, 128) in [0, 1], of codes (n, 129) on the device."""
+        for variant in variants(self.compute):
+            if variant not in self.failures and fallbacks.may_use(variant.name):
+                try:
+                    return self._run(variant, codes)
+                except Exception as error:  # Triton needs a C compiler, for one
+                    if is_out_of_memory(error):  # slower variants take more; smaller batches help
+                        raise
+                    self.failures[variant], self.built = fallbacks.describe(error), {}
+            if variant in self.failures:  # perhaps in an earlier job, and this one must say so too
+                fallbacks.fall_back(variant.name, self.failures[variant])
+        if self.on_device is None:  # a copy, since variants are built from the one on the CPU
+            self.on_device = copy.deepcopy(self.package).to(self.compute.device)
+        return (package_pass(self.on_device, codes) + 1) / 2
+
+
 @lru_cache(1)
-def load_biggan(compute: Compute) -> FastBigGan:
-    """In the device's fast precision, if that agrees with the package; otherwise in fp32."""
-    package, device = weights.load("biggan"), compute.device
-    codes = sample_codes(4, range(CLASSES), torch.Generator().manual_seed(0))
-    expected = package_pass(package, codes)
-    # A CPU's only fast type is bf16, whose rounding the early blocks would amplify too much.
-    fastest = (torch.float16, 0) if compute.cuda else (compute.dtype, 8)
-    for dtype, exact_blocks in (fastest, (torch.float32, 0)):
-        fast = FastBigGan(package, device, dtype, exact_blocks)
-        try:
-            error = relative_error(fast(codes.to(device)), expected)
-        except Exception as failure:  # Triton needs a C compiler, and a GPU that it supports
-            if dtype != torch.float16 or isinstance(failure, torch.OutOfMemoryError):
-                raise
-            log.warning("BigGAN's kernel cannot run here, so it will be slower: %s", failure)
-            continue
-        if error < TOLERANCE:
-            return fast
-        log.warning("BigGAN in %s differs from the package's pass by %.3g", dtype, error)
-    raise weights.MissingWeights(
-        "These BigGAN weights do not give the package's pictures, even in full precision.\n"
-        "Replace them with `voxelsight weights add biggan FILE`."
-    )
+def load_biggan(compute: Compute) -> CheckedBigGan:
+    return CheckedBigGan(weights.load("biggan"), compute)
 
 
 class BigGanPrior:
-    side = 128
+    """BigGAN as a prior, over all of ImageNet's classes or some."""
+
+    side = SIDE
     free = NOISE
 
     def __init__(self, compute: Compute, classes: Sequence[int] | None = None) -> None:

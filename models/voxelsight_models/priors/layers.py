@@ -22,6 +22,7 @@ class FusedConv(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None = None, double: bool = False) -> None:
         super().__init__()
         self.double_size, self.kernel = double, weight.shape[-1]
+        self.triton = False  # for fp16 on a GPU
         self.register_buffer("bias", weight.new_zeros(len(weight)) if bias is None else bias)
         phases = [weight]
         if double:
@@ -44,7 +45,7 @@ class FusedConv(nn.Module):
         skip: Tensor | None = None,
     ) -> Tensor:
         """`skip` may have more channels than the result, and half its side."""
-        if x.is_cuda and x.dtype == torch.float16 and not x.requires_grad:
+        if self.triton and not x.requires_grad:
             from voxelsight_models.priors.kernel import fused_conv  # Triton comes with CUDA builds
 
             return fused_conv(x, self.taps, self.bias, self.kernel, before, after, skip)
