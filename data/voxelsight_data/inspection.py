@@ -9,9 +9,10 @@ from PIL import Image, ImageDraw, ImageFont
 from voxelsight.schemas.selection import NO_IMAGE, Selection, choose_sides
 from voxelsight.schemas.work import Summary
 from voxelsight_data.arrays import NpyFile
-from voxelsight_data.copies import copies_across, stored_fingerprints
 from voxelsight_data.dataset import Array, Dataset
+from voxelsight_data.duplicates import duplicates_across
 from voxelsight_data.regions import EARLY, area_of
+from voxelsight_data.thumbnails import RESOLUTION, read_thumbnails
 
 CHECK_TRIALS, CHECK_VOXELS = 800, 4000
 CONVINCING = 3.0  # standard errors
@@ -34,7 +35,7 @@ def _predictability(responses: Array, looks: Array, stimuli: Array) -> float:
     return float(matches.trace() / np.sqrt(2 * np.square(matches).sum() / len(looks) + 1e-12))
 
 
-def check_pairing(folder: Path, dataset: Dataset, prints: Array) -> list[str]:
+def check_pairing(folder: Path, dataset: Dataset, thumbnails: Array) -> list[str]:
     """Uses no test trial."""
     rows = np.flatnonzero(np.array(dataset.trials.split) == "train")[:CHECK_TRIALS]
     stimuli = np.array(dataset.trials.stimulus)[rows]
@@ -45,9 +46,10 @@ def check_pairing(folder: Path, dataset: Dataset, prints: Array) -> list[str]:
         [file[slice(row, row + 1), slice(None, None, step)] for row in rows]
     ).astype(np.float64)
     responses = ((responses - responses.mean(0)) / (responses.std(0) + 1e-30)).astype(np.float32)
-    grey = prints[stimuli].astype(np.float32)
+    grey = thumbnails[stimuli].astype(np.float32)
     maps = [grey, *(np.abs(np.gradient(grey, axis=axis)) for axis in (1, 2))]
-    looks = np.hstack([m.reshape(-1, 8, 4, 8, 4).mean((2, 4)).reshape(-1, 64) for m in maps])
+    cell = RESOLUTION // 8
+    looks = np.hstack([m.reshape(-1, 8, cell, 8, cell).mean((2, 4)).reshape(-1, 64) for m in maps])
     looks = (looks - looks.mean(0)) / (looks.std(0) + 0.1)
     as_given = _predictability(responses, looks, stimuli)
     later = _predictability(responses[1:], looks[:-1], stimuli[:-1])
@@ -98,18 +100,18 @@ def summarise(
         )
         for side in ("train", "test")
     }
-    prints = stored_fingerprints(folder)
-    warnings = check_pairing(folder, dataset, prints)
-    if copies := copies_across(prints, shown["train"], shown["test"]):
-        train, test = (trials.names[stimulus] for stimulus in next(iter(copies.items())))
+    thumbnails = read_thumbnails(folder)
+    warnings = check_pairing(folder, dataset, thumbnails)
+    if duplicates := duplicates_across(thumbnails, shown["train"], shown["test"]):
+        train, test = (trials.names[stimulus] for stimulus in next(iter(duplicates.items())))
         outcome = (
             "That inflates the scores."
             if trials.overlap_allowed
             else "Training leaves them out, unless you pass --allow-overlap."
         )
         warnings.append(
-            f"{len(copies):,} training images are copies or near copies of test images, such as "
-            f"{train} of {test}. {outcome}"
+            f"{len(duplicates):,} training images are copies or near copies of test images, "
+            f"such as {train} of {test}. {outcome}"
         )
     rows = sorted({*range(min(24, len(trials.split))), *range(len(trials.split))[-8:]})
     captions = [

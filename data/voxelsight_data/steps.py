@@ -14,13 +14,14 @@ from voxelsight.schemas.options import (
 from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data import importing
 from voxelsight_data.archives import scratch_beside
-from voxelsight_data.copies import find_copies, fingerprints
 from voxelsight_data.dataset import ImageSet, save_names
 from voxelsight_data.drawing import draw_stimuli
+from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.inspection import contact_sheet, summarise
 from voxelsight_data.readers import read_pictures
 from voxelsight_data.simulation import simulate
 from voxelsight_data.sources import Source
+from voxelsight_data.thumbnails import make_thumbnails
 from voxelsight_data.writing import write_images
 
 
@@ -88,10 +89,9 @@ def simulate_subject(work: Work[SimulateOptions]) -> Summary:
     work.monitor.progress(0, "simulating a subject")
     if work.all("images"):
         images, labels = ImageSet.open(work.one("images").path).images[: 2 * count], None
-        prints = fingerprints(images)
-        images = np.delete(images, [a for a, b in find_copies(prints, prints) if a > b], axis=0)[
-            :count
-        ]
+        thumbnails = make_thumbnails(images)
+        later = [max(a, b) for a, b in find_duplicates(thumbnails, thumbnails) if a != b]
+        images = np.delete(images, later, axis=0)[:count]
         if len(images) < count:
             raise InputError(
                 f"{work.one('images').name} has {len(images):,} distinct images, but the subject "

@@ -14,8 +14,8 @@ from voxelsight_models.scaling import Scaling
 class Targets:
     responses: Tensor  # (targets, voxels), scaled
     repeats: Tensor  # (targets,)
-    # Fingerprints of the stimuli, by target, where known. They serve only to keep copies out.
-    prints: dict[int, Array] = field(default_factory=dict)
+    # Of the stimuli, by target, where known. They serve only to keep duplicates out.
+    thumbnails: dict[int, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from voxelsight.schemas.selection import Selection, Sides
 from voxelsight.schemas.work import Summary
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.regions import by_area
+from voxelsight_data.thumbnails import make_thumbnails, save_thumbnails
 from voxelsight_models.compute import gather
 from voxelsight_models.scaling import Scaling
 
@@ -75,8 +76,13 @@ class Subject:
         return gather([(self.dataset.images, pairs.stimuli)], side)
 
     def save(self, folder: Path) -> Summary:
-        """Keep the scaling with a model. Returns what the model's summary says of its subject."""
+        """Keep the scaling and the stimuli's thumbnails with a model.
+
+        Returns what the model's summary says of its subject.
+        """
         self.scaling.save(folder)
+        images = (self.dataset.images[stimulus] for stimulus in np.unique(self.both.stimuli))
+        save_thumbnails(folder, make_thumbnails(images))
         return {
             "space": self.scaling.space,
             "session_scaled": self.scaling.session_scaled,

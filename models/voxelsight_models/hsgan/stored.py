@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from voxelsight.schemas.options import DecoderOptions, GeneratorOptions
-from voxelsight_data.copies import find_copies
 from voxelsight_data.dataset import Array
+from voxelsight_data.duplicates import find_duplicates
+from voxelsight_data.thumbnails import RESOLUTION, make_thumbnails
 from voxelsight_models.compute import Compute
 from voxelsight_models.hsgan.networks import Autoencoder, Decoder, Generator
 from voxelsight_models.storage import load_facts, load_tensors, save_model
@@ -21,7 +22,7 @@ class StoredGenerator:
     model: Autoencoder
     mean: Tensor  # with `basis` (components, values), a Gaussian over the latents
     basis: Tensor
-    prints: Tensor  # fingerprints of its training images
+    thumbnails: Tensor  # of its training images
     compute: Compute
 
     @cached_property
@@ -33,15 +34,19 @@ class StoredGenerator:
         pictures: Tensor = self._cast(latents.to(self.compute.dtype))
         return pictures
 
-    def has_seen(self, prints: Array) -> int:
-        """How many of these images it was trained on a copy of."""
-        return len({original for _, original in find_copies(self.prints.numpy(), prints)})
+    def count_seen(self, thumbnails: Array) -> int:
+        """How many of these images it was trained on, or on a duplicate of."""
+        own = self.thumbnails.numpy()
+        if own.shape[1] != RESOLUTION:  # release 0.1 kept smaller ones, so blur both alike
+            thumbnails = make_thumbnails(make_thumbnails(thumbnails, own.shape[1]))
+            own = make_thumbnails(own)
+        return len({seen for _, seen in find_duplicates(own, thumbnails)})
 
     def save(self, folder: Path) -> None:
         tensors = self.model.state_dict() | {
             "mean": self.mean,
             "basis": self.basis,
-            "prints": self.prints,
+            "prints": self.thumbnails,
         }
         save_model(folder, tensors, options=self.model.options.model_dump())
 
@@ -50,12 +55,12 @@ class StoredGenerator:
 def load_generator(folder: Path, compute: Compute) -> StoredGenerator:
     tensors = load_tensors(folder)
     mean, basis = (tensors.pop(name).to(compute.device) for name in ("mean", "basis"))
-    prints = tensors.pop("prints")
+    thumbnails = tensors.pop("prints")
     with torch.device("meta"):
         model = Autoencoder(GeneratorOptions(**load_facts(folder)["options"]))
     model.load_state_dict(tensors, assign=True)
     return StoredGenerator(
-        compute.place(model).eval().requires_grad_(False), mean, basis, prints, compute
+        compute.place(model).eval().requires_grad_(False), mean, basis, thumbnails, compute
     )
 
 

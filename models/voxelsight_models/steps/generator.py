@@ -8,7 +8,6 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import GeneratorOptions
 from voxelsight.schemas.selection import stimuli_by_side
 from voxelsight.schemas.work import Summary, Work
-from voxelsight_data.copies import fingerprints
 from voxelsight_data.dataset import Array
 from voxelsight_models.compute import best_compute, gather
 from voxelsight_models.hsgan.networks import Autoencoder
@@ -16,25 +15,32 @@ from voxelsight_models.hsgan.stages import encode, generator_training
 from voxelsight_models.hsgan.stored import StoredGenerator
 from voxelsight_models.regression import principal_axes
 from voxelsight_models.report.wording import NETWORKS, Description, length, unlike_the_paper
-from voxelsight_models.steps.inputs import copies_of_tests, dataset_of, extra_images
+from voxelsight_models.steps.inputs import (
+    ImageRows,
+    at_most,
+    dataset_of,
+    duplicates_of_tests,
+    extra_images,
+    thumbnails_of,
+)
 from voxelsight_models.training import train
 
 COMPONENTS = 512
 
 
-def _training_stimuli(work: Work[GeneratorOptions]) -> tuple[list[tuple[Array, Array]], list[str]]:
+def _training_stimuli(work: Work[GeneratorOptions]) -> tuple[ImageRows, list[str]]:
     if len(work.all("dataset")) != 1:
         raise InputError(
             "A generator needs `images`, or one `dataset` whose training stimuli it can use."
         )
-    dataset, copies = dataset_of(work), copies_of_tests(work)
+    dataset, duplicates = dataset_of(work), duplicates_of_tests(work)
     hashes, train = dataset.trials.hashes, stimuli_by_side(dataset.trials, work.selection)["train"]
     # In the order of their hashes, so that the order in which a subject saw them does not matter.
-    rows = np.array(sorted(set(train) - copies.keys(), key=hashes.__getitem__), int)
-    return [(dataset.images, rows)], [hashes[test] for test in copies.values()]
+    rows = np.array(sorted(set(train) - duplicates.keys(), key=hashes.__getitem__), int)
+    return [(dataset.images, rows)], [hashes[test] for test in duplicates.values()]
 
 
-def fit_generator(images: Tensor, work: Work[GeneratorOptions]) -> Summary:
+def fit_generator(images: Tensor, thumbnails: Array, work: Work[GeneratorOptions]) -> Summary:
     compute = best_compute()
     torch.manual_seed(work.seed)
     model = compute.place(Autoencoder(work.options))
@@ -42,23 +48,30 @@ def fit_generator(images: Tensor, work: Work[GeneratorOptions]) -> Summary:
     curves = train(generator_training(model, images, compute), compute, work.monitor, work.seed)
     latents = encode(model, images[:: 1 + len(images) // 10_000], compute)
     axes, spread = principal_axes(latents - latents.mean(0), COMPONENTS)
-    prints = torch.from_numpy(fingerprints(images.numpy()))
-    StoredGenerator(model, latents.mean(0), spread[:, None] * axes, prints, compute).save(work.out)
+    basis = spread[:, None] * axes
+    stored = StoredGenerator(model, latents.mean(0), basis, torch.from_numpy(thumbnails), compute)
+    stored.save(work.out)
     return {"images": len(images), "curves": curves}
 
 
 def train_generator(work: Work[GeneratorOptions]) -> Summary:
     extra = bool(work.all("images")) and work.options.extra_images != 0
     sets, copied = extra_images(work) if extra else _training_stimuli(work)
-    images = gather(sets, work.options.size, work.options.extra_images if extra else None)
+    sets = at_most(sets, work.options.extra_images if extra else None)
+    # Of the images as they were searched, so that this generator is never refused for its dataset.
+    images, thumbnails = gather(sets, work.options.size), thumbnails_of(sets)
     del sets  # their mapped pages would count as memory for the whole of training
     if len(images) < 2:
+        remedy = (
+            "Give extra images that are not the stimuli, or none at all."
+            if extra
+            else "Give extra images, or test on pictures that training does not show."
+        )
         raise InputError(
             f"The generator has {len(images)} images to train on, once {len(copied):,} copies of "
-            "stimuli are left out.\n"
-            "Give extra images that are not the stimuli, or none at all."
+            f"stimuli are left out.\n{remedy}"
         )
-    return fit_generator(images, work) | {
+    return fit_generator(images, thumbnails, work) | {
         "trained_on": "extra images" if extra else "training stimuli",
         "copies_left_out": copied,
     }

@@ -9,12 +9,15 @@ import numpy as np
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.selection import Sides, choose_sides, stimuli_by_side
 from voxelsight.schemas.work import Input, Summary, Work
-from voxelsight_data.copies import copies_across, find_copies, fingerprints, stored_fingerprints
 from voxelsight_data.dataset import Array, Dataset, ImageSet
+from voxelsight_data.duplicates import duplicates_across, find_duplicates
+from voxelsight_data.thumbnails import make_thumbnails, read_thumbnails
 from voxelsight_models.compute import best_compute
 from voxelsight_models.hsgan.stored import load_generator
 from voxelsight_models.scaling import Scaling
 from voxelsight_models.subject import Subject
+
+ImageRows = list[tuple[Array, Array]]  # arrays of images, each with the rows of it that are meant
 
 
 def dataset_of(work: Work[Any]) -> Dataset:
@@ -27,17 +30,31 @@ def sides_of(work: Work[Any]) -> Sides:
     sides = choose_sides(trials, work.selection)
     if trials.overlap_allowed:
         return sides
-    return sides.without(trials, set(copies_of_tests(work)))
+    return sides.without(trials, set(duplicates_of_tests(work)))
 
 
-def copies_of_tests(work: Work[Any]) -> dict[int, int]:
-    """For each training stimulus that copies a test stimulus, that one."""
+@lru_cache(8)
+def _duplicates_in(folder: Path, train: tuple[int, ...], test: tuple[int, ...]) -> dict[int, int]:
+    return duplicates_across(thumbnails_in(folder), list(train), list(test))
+
+
+def duplicates_of_tests(work: Work[Any]) -> dict[int, int]:
+    """For each training stimulus that duplicates any test stimulus, one such."""
     shown = stimuli_by_side(dataset_of(work).trials, work.selection)
-    return copies_across(prints_in(work.one("dataset").path), shown["train"], shown["test"])
+    return _duplicates_in(work.one("dataset").path, tuple(shown["train"]), tuple(shown["test"]))
 
 
 def subject_of(work: Work[Any]) -> Subject:
-    return Subject(dataset_of(work), sides_of(work), work.selection, work.seed)
+    dataset, sides = dataset_of(work), sides_of(work)
+    given = len(stimuli_by_side(dataset.trials, work.selection)["train"])
+    left = len(training_stimuli(work))
+    if left < given and len({dataset.trials.stimulus[row] for row in sides.train}) < 2:
+        raise InputError(
+            f"{given - left:,} of the {given:,} training images are copies or near copies of test "
+            "images, as neighbouring frames of a film are. Too few are left to train on.\n"
+            "Test on whole films, scenes or runs that training does not show, with a split column."
+        )
+    return Subject(dataset, sides, work.selection, work.seed)
 
 
 def training_stimuli(work: Work[Any]) -> list[int]:
@@ -46,34 +63,61 @@ def training_stimuli(work: Work[Any]) -> list[int]:
 
 
 @lru_cache(8)
-def prints_in(folder: Path) -> Array:
-    """Fingerprints of a dataset's or an image set's images, which several steps want."""
-    return stored_fingerprints(folder)
+def thumbnails_in(folder: Path) -> Array:
+    """Thumbnails of a dataset's or an image set's images, which several steps want."""
+    return read_thumbnails(folder)
 
 
-def prints_of_tests(work: Work[Any]) -> Array:
-    return prints_in(work.one("dataset").path)[
-        stimuli_by_side(dataset_of(work).trials, work.selection)["test"]
-    ]
+def thumbnails_of_tests(work: Work[Any]) -> Array:
+    tests = stimuli_by_side(dataset_of(work).trials, work.selection)["test"]
+    return thumbnails_in(work.one("dataset").path)[tests]
 
 
-def extra_images(work: Work[Any]) -> tuple[list[tuple[Array, Array]], list[str]]:
-    """Each image set with its rows that copy no stimulus, and each copy's stimulus, by hash."""
-    folders = [source.path for source in work.all("dataset")]
-    stimuli = np.concatenate([fingerprints(np.empty(0)), *map(prints_in, folders)])
-    hashes = [digest for folder in folders for digest in Dataset.open(folder).trials.hashes]
+def thumbnails_of(sets: ImageRows) -> Array:
+    return make_thumbnails(images[row] for images, rows in sets for row in rows)
+
+
+def at_most(sets: ImageRows, most: int | None) -> ImageRows:
+    """With no more than `most` rows in all, evenly spaced."""
+    sizes = [len(rows) for _, rows in sets]
+    if not most or most >= sum(sizes):
+        return sets
+    chosen = np.zeros(sum(sizes), bool)
+    chosen[np.linspace(0, sum(sizes) - 1, most).astype(int)] = True
+    masks = np.split(chosen, np.cumsum(sizes)[:-1])
+    return [(images, rows[mask]) for (images, rows), mask in zip(sets, masks, strict=True)]
+
+
+def _every_stimulus(work: Work[Any]) -> tuple[Array, list[str]]:
+    """The thumbnails and hashes of all the datasets' stimuli, with the test stimuli last."""
+    thumbnails, hashes, is_test = [make_thumbnails([])], list[str](), list[bool]()
+    for source in work.all("dataset"):
+        trials = Dataset.open(source.path).trials
+        tests = {s for s, side in zip(trials.stimulus, trials.split, strict=True) if side == "test"}
+        thumbnails.append(thumbnails_in(source.path))
+        hashes += trials.hashes
+        is_test += [stimulus in tests for stimulus in range(len(trials.hashes))]
+    order = np.argsort(is_test, kind="stable")
+    return np.concatenate(thumbnails)[order], [hashes[stimulus] for stimulus in order]
+
+
+def extra_images(work: Work[Any]) -> tuple[ImageRows, list[str]]:
+    """Each image set with its rows that duplicate no stimulus, and each duplicate's stimulus.
+
+    That is given by its hash. Of several, it is a test stimulus if any is, which reports count.
+    """
+    stimuli, hashes = _every_stimulus(work)
     sets, copied = [], []
     for source in work.all("images"):
-        work.monitor.progress(0, "looking for copies of the stimuli")
         images = ImageSet.open(source.path).images
-        copies = dict(find_copies(prints_in(source.path), stimuli))
-        sets.append((images, np.delete(np.arange(len(images)), list(copies))))
-        copied += [hashes[stimulus] for stimulus in copies.values()]
+        duplicates = dict(find_duplicates(thumbnails_in(source.path), stimuli, work.monitor))
+        sets.append((images, np.delete(np.arange(len(images)), list(duplicates))))
+        copied += [hashes[stimulus] for stimulus in duplicates.values()]
     return sets, copied
 
 
-def refuse_seen(generator: Input, prints: Array) -> None:
-    if seen := load_generator(generator.path, best_compute()).has_seen(prints):
+def refuse_seen(generator: Input, thumbnails: Array) -> None:
+    if seen := load_generator(generator.path, best_compute()).count_seen(thumbnails):
         raise InputError(
             f"The generator {generator.id} was trained on {seen:,} of these test images, or on "
             "copies of them.\n"
@@ -94,3 +138,10 @@ def same_voxels(*models: Input) -> Scaling:
 def expects(model: Input) -> Summary:
     """What a model that is built on this one must tell clients about its trials."""
     return {name: model.summary[name] for name in ("space", "session_scaled")}
+
+
+copies_of_tests, prints_in, prints_of_tests = (
+    duplicates_of_tests,
+    thumbnails_in,
+    thumbnails_of_tests,
+)

@@ -4,13 +4,26 @@ import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import OutsideOptions
-from voxelsight.schemas.selection import NO_IMAGE, choose_sides
+from voxelsight.schemas.selection import NO_IMAGE, choose_sides, stimuli_by_side
 from voxelsight.schemas.work import Summary, Work
 from voxelsight_data.dataset import ImageSet
+from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.pairing import match_names
 from voxelsight_models.compute import gather
 from voxelsight_models.results import list_targets, write_result
-from voxelsight_models.steps.inputs import dataset_of
+from voxelsight_models.steps.inputs import dataset_of, thumbnails_in
+
+
+def _seen_in_training(work: Work[OutsideOptions]) -> int:
+    """How many test stimuli are among the dataset's training images, or have duplicates there.
+
+    Whatever made the pictures is taken to have trained on all of those.
+    """
+    shown = stimuli_by_side(dataset_of(work).trials, work.selection)
+    thumbnails = thumbnails_in(work.one("dataset").path)
+    pairs = find_duplicates(thumbnails[shown["train"]], thumbnails[shown["test"]])
+    duplicated = {shown["test"][place] for _, place in pairs}
+    return len(duplicated | (set(shown["train"]) & set(shown["test"])))
 
 
 def import_reconstructions(work: Work[OutsideOptions]) -> Summary:
@@ -39,6 +52,6 @@ def import_reconstructions(work: Work[OutsideOptions]) -> Summary:
         "model": None,
         "dataset": work.one("dataset").key,
         "targets": len(targets),
-        "seen_in_training": 0,
+        "seen_in_training": _seen_in_training(work),
         "steps": [],
     }

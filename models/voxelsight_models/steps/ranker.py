@@ -10,8 +10,9 @@ from torch import Tensor
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import BankOptions, RankerOptions
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
-from voxelsight_data.copies import find_copies, fingerprints
 from voxelsight_data.dataset import Array
+from voxelsight_data.duplicates import find_duplicates
+from voxelsight_data.thumbnails import make_thumbnails
 from voxelsight_models.bvrm.bank import rank, read_bank
 from voxelsight_models.compute import best_compute, in_even_batches
 from voxelsight_models.encoding.encoder import load_encoder
@@ -110,23 +111,24 @@ class Ranker:
         )
         return self._show(moved(moves))
 
-    def _best(self, codes: Tensor, stimulus: Array | None) -> tuple[list[int], Tensor]:
-        """The places and pictures of the first candidates that do not copy the stimulus."""
-        places = list(range(len(codes)))
+    def _best(self, codes: Tensor, stimulus: Array | None) -> tuple[list[int], int]:
+        """The places of the first candidates that do not copy the thumbnail `stimulus`.
+
+        Also how many copies were passed over to reach them.
+        """
+        duplicates: set[int] = set()
         if stimulus is not None and not self.prior.free:
-            copies = dict(
-                find_copies(
-                    fingerprints(to_uint8(self.prior.render(codes)).numpy()), stimulus[None]
-                )
-            )
-            places = [place for place in places if place not in copies]
+            thumbnails = make_thumbnails(to_uint8(self.prior.render(codes)).numpy())
+            duplicates = {place for place, _ in find_duplicates(thumbnails, stimulus[None])}
+        places = [place for place in range(len(codes)) if place not in duplicates]
         if not places:
             raise InputError(
                 "All of a trial's best candidates are copies of its stimulus.\n"
                 "Train on this dataset, which leaves them out."
             )
         kept = np.resize(places, self.options.keep).tolist()  # a tiny bank repeats itself
-        return kept, self._show(codes[kept])
+        reached = kept[-1] if len(places) >= self.options.keep else len(codes)
+        return kept, sum(place < reached for place in duplicates)
 
     def _rank(
         self, measured: Tensor, precision: Tensor, categories: list[str], monitor: Monitor
@@ -152,10 +154,10 @@ class Ranker:
         ranked, candidates = self._rank(measured, precision, categories, monitor), []
         for row, (scores, codes) in enumerate(ranked):
             monitor.progress(0.5 + row / len(ranked) / 2, "drawing the best candidates")
-            kept, pictures = self._best(codes, targets.prints.get(row))
-            candidates.append(pictures)
+            kept, skipped = self._best(codes, targets.thumbnails.get(row))
+            candidates.append(self._show(codes[kept]))
             details["scores"].append(scores[kept].tolist())
-            details["copies_skipped"].append(max(kept) + 1 - len(set(kept)))
+            details["copies_skipped"].append(skipped)
         best = torch.stack([pictures[0] for pictures in candidates])
         if self.options.refine_steps and self.prior.free:
             first = torch.stack([codes[0] for _, codes in ranked])

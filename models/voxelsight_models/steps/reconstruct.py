@@ -1,6 +1,6 @@
 """Reconstructing a dataset's test trials with any model, as a step."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -9,8 +9,9 @@ from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.options import CategoryOptions, ReconstructOptions
 from voxelsight.schemas.selection import NO_IMAGE, choose_sides
 from voxelsight.schemas.work import Input, Summary, Work
-from voxelsight_data.copies import fingerprints
-from voxelsight_data.dataset import Array
+from voxelsight_data.dataset import Array, Dataset
+from voxelsight_data.duplicates import find_duplicates
+from voxelsight_data.thumbnails import load_thumbnails, make_thumbnails
 from voxelsight_models.compute import best_compute
 from voxelsight_models.encoding.encoder import load_encoder
 from voxelsight_models.encoding.evaluator import distances
@@ -28,6 +29,37 @@ def with_parts(model: Input) -> Iterator[Input]:
             yield from with_parts(part)
     if STEPS[model.kind].makes == "model":
         yield model
+
+
+def _training_thumbnails(parts: Iterable[Input], dataset: Dataset, hashes: set[str]) -> Array:
+    """Of every image that a model's parts were fitted to, once each.
+
+    Models of release 0.1 kept only the `hashes`, by which the dataset may still supply the images.
+    """
+    here = [row for row, digest in enumerate(dataset.trials.hashes) if digest in hashes]
+    found = [load_thumbnails(part.path) for part in parts]
+    found.append(make_thumbnails(dataset.images[row] for row in here))
+    every = np.concatenate(found)
+    return every[list({thumbnail.tobytes(): row for row, thumbnail in enumerate(every)}.values())]
+
+
+def _check_training(
+    parts: Collection[Input], dataset: Dataset, hashes: set[str], stimuli: list[int]
+) -> int:
+    """How many of the distinct `stimuli` a model was trained on, or on duplicates of.
+
+    `hashes` are its training stimuli's. Refuses a model whose generator saw any of the others.
+    """
+    if not stimuli:
+        return 0
+    thumbnails = make_thumbnails(dataset.images[stimulus] for stimulus in stimuli)
+    seen = np.array([dataset.trials.hashes[stimulus] in hashes for stimulus in stimuli])
+    for _, place in find_duplicates(_training_thumbnails(parts, dataset, hashes), thumbnails):
+        seen[place] = True
+    for part in parts:
+        if part.kind == "train-generator":
+            refuse_seen(part, thumbnails[~seen])
+    return int(seen.sum())
 
 
 def _identified(model: Input, targets: Targets, images: Array, stimuli: list[int]) -> list[bool]:
@@ -62,12 +94,11 @@ def reconstruct(work: Work[ReconstructOptions]) -> Summary:
     known = [
         target.stimulus for target in targets if target.stimulus != NO_IMAGE
     ]  # they come first
-    prints = fingerprints(dataset.images[known])
-    for part in parts:
-        if part.kind == "train-generator" and known:
-            refuse_seen(part, prints)
+    trained_on = set(reconstructor.scaling.trained_on)
+    seen = _check_training(parts, dataset, trained_on, sorted(set(known)))
+    thumbnails = make_thumbnails(dataset.images[stimulus] for stimulus in known)
 
-    asked = Targets(responses, torch.tensor(repeats).float(), dict(enumerate(prints)))
+    asked = Targets(responses, torch.tensor(repeats).float(), dict(enumerate(thumbnails)))
     made = reconstructor(asked, work.monitor)
     details = dict(made.details)
     for part in parts:
@@ -93,15 +124,12 @@ def reconstruct(work: Work[ReconstructOptions]) -> Summary:
         )
         if (ceiling := reconstructor.ceiling(dataset.images[known])) is not None:
             np.save(work.out / "ceiling.npy", ceiling.numpy())
-    trained_on = set(reconstructor.scaling.trained_on)
     return {
         "method": step.method,
         "model": model.id,
         "dataset": work.one("dataset").key,
         "targets": len(targets),
-        "seen_in_training": sum(
-            dataset.trials.hashes[stimulus] in trained_on for stimulus in set(known)
-        ),
+        "seen_in_training": seen,
         "steps": [
             {
                 name: getattr(part, name)
