@@ -122,9 +122,7 @@ def test_a_finished_training_frees_its_data_without_the_garbage_collector():
     compute = best_compute()
     model = compute.place(Autoencoder(settle("quick", TINY)["generator"]))
     images = torch.randint(256, (8, 32, 32, 3), dtype=torch.uint8)
-    train(
-        generator_training(model, images, compute), compute, Monitor(), 0
-    )  # does the imports
+    train(generator_training(model, images, compute), compute, Monitor(), 0)  # does the imports
     training = generator_training(model, images, compute)
     features = weakref.ref(training.data[-1])
     gc.disable()
