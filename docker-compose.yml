@@ -2,15 +2,15 @@
 name: voxelsight
 
 x-voxelsight: &voxelsight
-  build: .
   image: voxelsight:0.1.0
+  pull_policy: never # `migrate` builds it
   init: true
   environment:
     VOXELSIGHT_DATABASE_URL: postgresql://voxelsight:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/voxelsight
     VOXELSIGHT_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379
     VOXELSIGHT_STORAGE_URL: file:///objects
     VOXELSIGHT_ALLOWED_HOSTS: localhost,127.0.0.1,${VOXELSIGHT_HOST:-localhost}
-    VOXELSIGHT_PRESET: ${VOXELSIGHT_PRESET:-quick}
+    VOXELSIGHT_PRESET: ${VOXELSIGHT_PRESET:-}
 
 x-service: &service
   <<: *voxelsight
@@ -23,10 +23,18 @@ x-service: &service
 x-worker: &worker
   <<: *service
   volumes: [objects:/objects, weights:/weights]
+  healthcheck:
+    test: [CMD, python, -m, voxelsight_worker.health]
+    interval: 30s
+    start_period: 5m # for the proof of its device
 
 services:
   migrate:
     <<: *voxelsight
+    build:
+      context: .
+      args: [BASE, TORCH_INDEX] # from .env, if they are there
+    pull_policy: build
     command: [migrate]
     depends_on:
       postgres: { condition: service_healthy }

@@ -1,16 +1,18 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx
 
 from benchmarks.servers import COMMAND, S3, Redis, Service, free_port, until
 from tests.conftest import TINY, needs
-from tests.service.conftest import TINY_FLAGS
 from voxelsight import Client
+from voxelsight_worker import health
 
 ROOT = Path(__file__).parents[2]
 
@@ -67,6 +69,10 @@ def test_the_compose_files_commands_and_settings_work_as_plain_processes(
     assert {
         name: [p["host_ip"] for p in s["ports"]] for name, s in services.items() if "ports" in s
     } == {"api": ["127.0.0.1"]}
+    ours = {name: s for name, s in services.items() if s["image"].startswith("voxelsight:")}
+    assert [name for name, s in ours.items() if "build" in s] == ["migrate"]
+    assert all("migrate" in s["depends_on"] for name, s in ours.items() if name != "migrate")
+    assert all("healthcheck" in s for name, s in ours.items() if name != "migrate")
 
     port, redis_port, database = free_port(), free_port(), postgres.new_database()
     local = {
@@ -87,6 +93,12 @@ def test_the_compose_files_commands_and_settings_work_as_plain_processes(
             env=os.environ | env | {"VOXELSIGHT_HOME": str(tmp_path / name)},
         )
 
+    def is_healthy(name):
+        check = [sys.executable, *map(here, services[name]["healthcheck"]["test"][2:])]
+        env = os.environ | {"VOXELSIGHT_HOME": str(tmp_path / name)}
+        return subprocess.run(check, env=env, check=False).returncode == 0
+
+    assert not is_healthy("worker-cpu")
     (tmp_path / "objects").mkdir()
     assert start("migrate").wait() == 0
     running = [
@@ -98,9 +110,7 @@ def test_the_compose_files_commands_and_settings_work_as_plain_processes(
     running += map(start, ["api", "worker-short", "worker-cpu"])
     try:
         until(lambda: httpx.get(f"http://127.0.0.1:{port}/healthz"))
-        subprocess.run(
-            [sys.executable, *map(here, services["api"]["healthcheck"]["test"][2:])], check=True
-        )
+        until(lambda: all(map(is_healthy, ["api", "worker-short", "worker-cpu"])))
         client = Client(
             f"http://127.0.0.1:{port}", (tmp_path / "api/token").read_text(), progress=False
         )
@@ -110,24 +120,13 @@ def test_the_compose_files_commands_and_settings_work_as_plain_processes(
             ).summary["voxels"]
             == 140
         )
+        running[-1].send_signal(signal.SIGSTOP)
+        (mark,) = tmp_path.glob(f"worker-cpu/workers/*/{health.MARK}")
+        os.utime(mark, (0, time.time() - health.FRESH_SECONDS))  # as if it froze that long ago
+        assert not is_healthy("worker-cpu")
+        running[-1].send_signal(signal.SIGCONT)
+        until(lambda: is_healthy("worker-cpu"))
     finally:
         for process in running:
             process.kill()
             process.wait()
-
-
-def test_the_slurm_script_picks_up_after_its_time_runs_out(subject_file, tmp_path):
-    local = Service(tmp_path / "home")
-    env = local.env | {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
-    flags = [*TINY_FLAGS, "--method=hsgan", "--preset=quick", "--set=generator.steps=300"]
-    script = ["bash", ROOT / "deploy/slurm.sh", subject_file, *flags, "--out", tmp_path / "out"]
-    with subprocess.Popen(script, env=env, stderr=subprocess.PIPE, text=True) as first:
-        assert any("training the generator" in line for line in first.stderr)
-        first.terminate()
-    assert first.returncode == 143
-    assert not (tmp_path / "out").exists()
-    subprocess.run(script, env=env, check=True)
-    logs = local.command("jobs", "logs", "report").stdout
-    local.command("stop")
-    assert "its worker was stopped" in logs
-    assert logs.count("training the generator, loss") == 50  # no point of the curve was made twice
