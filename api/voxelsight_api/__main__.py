@@ -13,12 +13,12 @@ import uvicorn
 from filelock import Timeout
 
 from voxelsight.cards import visible_cards
-from voxelsight.home import running_service, service_lock
+from voxelsight.home import require_locks, running_service, service_lock
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_api.app import make_app
 from voxelsight_api.crew import Crew
 from voxelsight_api.gate import Traffic
-from voxelsight_store import logs, sweeper, tokens, workers
+from voxelsight_store import hosts, logs, sweeper, tokens, workers
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 
@@ -59,7 +59,8 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, leave)
     try:
-        address.with_suffix(".new").write_text(json.dumps({"url": url, "pid": str(os.getpid())}))
+        whereabouts = {"url": url, "pid": str(os.getpid()), "host": socket.gethostname()}
+        address.with_suffix(".new").write_text(json.dumps(whereabouts))
         address.with_suffix(".new").replace(address)
         # The link signs in, so it goes to a terminal but never into a log file.
         link = f"{url}/#token={token}" if sys.stdout.isatty() else url
@@ -84,11 +85,14 @@ def main() -> None:
     logs.configure()
     settings = Settings()
     try:
+        require_locks(settings.home)
+        if settings.database_url is None:  # first, since a lock may not reach other hosts
+            hosts.claim(settings.home)
         with service_lock(settings.home).acquire(timeout=1):
             (settings.home / "service.json").unlink(missing_ok=True)
             serve(parser.parse_args(), settings)
     except Timeout:
-        where = (running_service(settings.home) or {}).get("url", "another port")
+        where = (running_service(settings.home) or {}).get("url", "another port or host")
         sys.exit(f"This home is being served at {where} already. `voxelsight stop` ends that.")
     except VoxelsightError as error:
         sys.exit(str(error))

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from voxelsight.schemas.errors import VoxelsightError
 
-START_SECONDS = 60
+START_SECONDS = 300  # a first start from a network file system can take minutes
 
 
 def home_folder(create: bool = True) -> Path:
@@ -48,12 +49,46 @@ def _is_running(home: Path) -> bool:
         return True
 
 
-def running_service(home: Path) -> dict[str, str] | None:
-    """Its `url` and `pid`. A dead service's port may be a stranger's now, so the lock decides."""
+def _address(home: Path) -> dict[str, str] | None:
+    """A dead service's port may be a stranger's now, so the lock decides."""
     try:
         return json.loads((home / "service.json").read_bytes()) if _is_running(home) else None
     except FileNotFoundError:
         return None
+
+
+def _is_elsewhere(address: dict[str, str]) -> bool:
+    """On a shared file system, the port and the process may be another host's."""
+    return address.get("host", socket.gethostname()) != socket.gethostname()
+
+
+def running_service(home: Path) -> dict[str, str] | None:
+    """Its `url` and `pid`, if it runs on this host."""
+    address = _address(home)
+    return None if address is None or _is_elsewhere(address) else address
+
+
+def _refuse_if_elsewhere(home: Path) -> None:
+    if (address := _address(home)) and _is_elsewhere(address):
+        raise VoxelsightError(
+            f"{home} is in use on {address['host']}. Run this command there, wait until that "
+            "service has ended, or set VOXELSIGHT_HOME to another folder."
+        )
+
+
+def require_locks(home: Path) -> None:
+    """Some clusters mount a file system with no locks, on which SQLite would be corrupted."""
+    import fcntl  # late, since a client of a remote server may run on Windows
+
+    with (home / "probe.lock").open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            fcntl.lockf(file, fcntl.LOCK_SH)  # the kind that SQLite takes
+        except OSError as error:
+            raise VoxelsightError(
+                f"The file system of {home} has no file locks ({error.strerror}). Set "
+                "VOXELSIGHT_HOME to a folder on one that has, or have Lustre mounted with `flock`."
+            ) from error
 
 
 def server_command(package: str, *arguments: str) -> list[str]:
@@ -69,11 +104,13 @@ def server_command(package: str, *arguments: str) -> list[str]:
 
 def start_service(home: Path) -> str:
     """The local service's URL, after starting it in the background if need be."""
+    command = server_command("voxelsight_api", "--port=0", "--exit-when-idle")
+    require_locks(home)
     with FileLock(home / "start.lock"):
         process, deadline = None, time.monotonic() + START_SECONDS
         while not (service := running_service(home)):
+            _refuse_if_elsewhere(home)
             if process is None and not _is_running(home):
-                command = server_command("voxelsight_api", "--port=0", "--exit-when-idle")
                 with (home / "service.log").open("w") as log:
                     process = subprocess.Popen(
                         command,
@@ -92,6 +129,7 @@ def start_service(home: Path) -> str:
 
 def stop_service(home: Path) -> bool:
     """Running jobs save a checkpoint and wait for the next start. False if it was not running."""
+    _refuse_if_elsewhere(home)
     if not (service := running_service(home)):
         return False
     os.kill(int(service["pid"]), signal.SIGTERM)

@@ -1,5 +1,7 @@
 """Connecting to SQLite or PostgreSQL, and bringing the schema up to date."""
 
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -8,23 +10,51 @@ from sqlalchemy import URL, Engine, create_engine, event, make_url, text
 
 import voxelsight_migrations
 from voxelsight.schemas.errors import VoxelsightError
+from voxelsight_store import file_systems
 from voxelsight_store.settings import Settings
+
+BUSY_SECONDS = 30
+
+
+def _set_journal(file: Path) -> None:
+    """A write-ahead log on a local disk, and elsewhere a rollback journal.
+
+    The log's index is a file that processes map into shared memory, which network file systems
+    refuse or do not keep coherent. The journal needs only locks.
+    """
+    with closing(sqlite3.connect(file, timeout=BUSY_SECONDS)) as connection:
+        if file_systems.is_local(file.parent):
+            connection.execute("PRAGMA journal_mode = WAL")
+        else:
+            # In this mode a log from earlier is folded into the database with no shared memory.
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            connection.execute("PRAGMA journal_mode = DELETE")
 
 
 def sqlite_engine(file: Path) -> Engine:
     if not file.exists():  # closing an open database's file would drop SQLite's locks on it
         file.touch(0o600)
+    # Two processes that create the file together collide, whatever their timeouts.
+    with FileLock(f"{file}.lock"):
+        try:
+            _set_journal(file)
+        except sqlite3.OperationalError as error:
+            raise VoxelsightError(
+                f"SQLite cannot open {file}: {error}.\nStop any other Voxelsight that uses this "
+                "home, and check that its disk has room and can be written."
+            ) from error
     engine = create_engine(
-        URL.create("sqlite", database=str(file)), connect_args={"timeout": 30}, pool_size=40
+        URL.create("sqlite", database=str(file)),
+        connect_args={"timeout": BUSY_SECONDS},
+        pool_size=40,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
         connection.execute("PRAGMA foreign_keys = ON")
+        # With a rollback journal, a large transaction that spilled would shut out every reader.
+        connection.execute("PRAGMA cache_spill = OFF")
 
-    # Two processes that create the file together collide, whatever their timeouts.
-    with FileLock(f"{file}.lock"), engine.connect() as connection:
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
     return engine
 
 

@@ -11,6 +11,7 @@ from kombu.utils.json import loads
 from sqlalchemy import Engine
 
 from voxelsight.home import home_folder
+from voxelsight_store import file_systems
 from voxelsight_store.database import sqlite_engine
 
 OLDEST = (
@@ -49,4 +50,9 @@ class Channel(sqlalchemy.Channel):
 
 class Transport(sqlalchemy.Transport):
     Channel = Channel
-    polling_interval = 0.025  # as a transport option, it would be passed on to SQLAlchemy
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
+        # As a transport option, it would be passed on to SQLAlchemy. On a network file system each
+        # look takes a lock from a server that others share.
+        self.polling_interval = 0.025 if file_systems.is_local(home_folder()) else 0.25

@@ -26,6 +26,7 @@ from voxelsight_store.store import Store
 from voxelsight_worker import proof
 from voxelsight_worker.presence import Presence
 from voxelsight_worker.supervisor import Supervisor
+from voxelsight_worker.workspace import workspace
 
 IDLE_SECONDS = 5
 log = logging.getLogger("voxelsight_worker")
@@ -141,7 +142,8 @@ def main() -> int:
         log.info("Jobs run on the %s", device.name)
         presence.device = device
         hold_runners_to(device, queues)
-        return take_jobs(presence, folder, arguments.exit_when_idle)
+        with workspace(folder) as place:
+            return take_jobs(presence, place, arguments.exit_when_idle)
     finally:
         presence.withdraw()
         lock.release()
