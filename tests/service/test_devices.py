@@ -131,7 +131,9 @@ def test_an_api_without_workers_of_its_own_learns_the_preset_from_one(machine, t
         hold.unlink()
         generator = client.submit("train-generator", {"images": shapes}, {"steps": 1})
         assert generator.options["size"] == 128
-        client.cancel(generator)
+        # The card was pretended to the proof alone, so to the job's runner it has since broken.
+        with pytest.raises(VoxelsightError, match="worked when this worker started"):
+            client.wait(generator)
         worker.terminate()
         worker.wait()
         assert listed(service, "id") == []
