@@ -95,7 +95,7 @@ class Compute:
         return result
 
 
-def _forbid_tf32() -> None:
+def forbid_tf32() -> None:
     """Make fp32 mean fp32. By default, cuDNN rounds a convolution's inputs to 10 bits."""
     # PyTorch has two sets of switches, and raises when it reads one that contradicts the other.
     backends: Any = torch.backends
@@ -110,7 +110,7 @@ def best_compute() -> Compute:
     if proof.problem:
         log.warning("Computing on the CPU. %s", proof.problem)
     if proof.device.type == "cuda":
-        _forbid_tf32()
+        forbid_tf32()
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return Compute(proof.device, torch.bfloat16 if native else torch.float16)
     native = torch.cpu._is_avx512_bf16_supported()

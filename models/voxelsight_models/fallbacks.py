@@ -60,8 +60,13 @@ def fall_back(path: str, reason: str) -> None:
 
 
 def describe(error: BaseException) -> str:
-    """One line on the first of a chain of errors. A failed CUDA capture hides it behind another."""
-    while earlier := error.__cause__ or error.__context__:
-        error = earlier
+    """One line on an error and on what began it, which a failed CUDA capture would hide."""
+    first = error
+    while earlier := first.__cause__ or (not first.__suppress_context__ and first.__context__):
+        first = earlier
+    return _line(error) if first is error else f"{_line(error)}, after {_line(first)}"
+
+
+def _line(error: BaseException) -> str:
     line = str(error).strip().partition("\n")[0][:300]
     return line if isinstance(error, Disagreement) else f"{type(error).__name__}: {line}"

@@ -1,15 +1,23 @@
 """`voxelsight weights` and `voxelsight doctor`: what this machine has."""
 
 import json
+import logging
+import platform
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from voxelsight import __version__
+from voxelsight.cards import visible_cards
 from voxelsight.schemas.errors import InputError, VoxelsightError
 from voxelsight_models import weights
+from voxelsight_models.checks.suite import run_checks
 from voxelsight_models.compute import best_compute
-from voxelsight_store import health, workers
+from voxelsight_models.devices import prove_device
+from voxelsight_store import health
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 
@@ -37,16 +45,29 @@ def manage_weights(action: str, arguments: list[str]) -> dict[str, str]:
     }
 
 
+def _device() -> str:
+    proof, compute = prove_device(), best_compute()
+    if proof.problem:
+        return proof.problem
+    if not compute.cuda:
+        return f"none, so jobs run on the CPU ({compute.dtype})"
+    card = torch.cuda.get_device_properties(compute.device)
+    return (
+        f"{proof.name}, compute capability {card.major}.{card.minor}, "
+        f"{card.total_memory / 2**30:.0f} GiB ({compute.dtype})"
+    )
+
+
+def _versions() -> str:
+    drivers = {f"NVIDIA driver {card.driver}" for card in visible_cards() if card.driver}
+    ours = f"Voxelsight {__version__}, Python {platform.python_version()}"
+    theirs = f"PyTorch {torch.__version__} for CUDA {torch.version.cuda or 'none'}"
+    return ", ".join([ours, theirs, *drivers, platform.platform()])
+
+
 def doctor() -> tuple[dict[str, str], bool]:
     """Findings, and whether jobs can run as they should."""
-    compute = best_compute()
-    unused = bool(workers.gpus()) and not compute.cuda
-    device = torch.cuda.get_device_name() if compute.cuda else "none, so jobs run on the CPU"
-    found = {
-        "gpu": "one is present, but this PyTorch cannot use it; install the build for your driver"
-        if unused
-        else f"{device} ({compute.dtype})"
-    }
+    found = {"gpu": _device()}
     missing = [name for name in weights.sources() if not weights.path(name).exists()]
     found["weights"] = (
         f"not yet downloaded: {', '.join(missing)}; `voxelsight weights pull NAME` does that"
@@ -57,24 +78,49 @@ def doctor() -> tuple[dict[str, str], bool]:
         parts = health.check(Store(Settings()))
     except Exception as error:
         parts = {"database": f"cannot be opened: {str(error).splitlines()[0]}"}
-    return found | parts, not unused and set(parts.values()) == {"ok"}
+    return found | parts, not prove_device().problem and set(parts.values()) == {"ok"}
+
+
+def show(name: str, text: str, width: int = 13) -> None:
+    print(f"{name:{width}} {text}".replace("\n", "\n" + " " * (width + 1)), flush=True)
+
+
+def thorough_doctor(tell: Callable[[str, str], None]) -> bool:
+    """`tell` each finding as soon as it is known. Returns whether all is as it should be."""
+    tell("versions", _versions())
+    found, healthy = doctor()
+    for name, text in found.items():
+        tell(name, text)
+    failed = []
+    for finding in run_checks():
+        tell(finding.name, str(finding))
+        if finding.verdict == "FAILED":
+            failed.append(finding.name)
+    tell("checks", f"FAILED: {', '.join(failed)}" if failed else "ok")
+    return healthy and not failed
 
 
 def main(as_json: str, action: str, *arguments: str) -> int:
+    found: dict[str, str] = {}
     try:
-        found, healthy = (
-            doctor() if action == "doctor" else (manage_weights(action, list(arguments)), True)
-        )
+        if action == "thorough":
+            tell = found.__setitem__ if as_json == "True" else partial(show, width=20)
+            healthy = thorough_doctor(tell)
+        elif action == "doctor":
+            found, healthy = doctor()
+        else:
+            found, healthy = manage_weights(action, list(arguments)), True
     except VoxelsightError as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    print(
-        json.dumps(found, indent=2)
-        if as_json == "True"
-        else "\n".join(f"{name:13} {text}" for name, text in found.items())
-    )
+    if as_json == "True":
+        print(json.dumps(found, indent=2))
+    else:
+        for name, text in found.items():
+            show(name, text)
     return 0 if healthy else 1
 
 
 if __name__ == "__main__":
+    logging.getLogger("voxelsight_models").setLevel(logging.ERROR)  # the findings say the same
     sys.exit(main(*sys.argv[1:]))

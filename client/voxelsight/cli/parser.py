@@ -214,6 +214,10 @@ def _service_commands(commands: Any) -> None:
         "doctor",
         "service:doctor",
         "check this machine's GPU, weights, database, broker and disk",
+    ).add_argument(
+        "--thorough",
+        action="store_true",
+        help="also run every method and fast path on the device, which takes a few minutes",
     )
     weights = _group(commands, "weights", "pretrained weights on this machine")
     _command(weights, "list", "service:weights", "which are present", action="list", names=[])

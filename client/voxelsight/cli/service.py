@@ -35,7 +35,8 @@ def weights(arguments: Namespace) -> None:
 
 
 def doctor(arguments: Namespace) -> None:
-    _become("voxelsight_worker.machine", str(arguments.json), "doctor")
+    action = "thorough" if arguments.thorough else "doctor"
+    _become("voxelsight_worker.machine", str(arguments.json), action)
 
 
 def stop(arguments: Namespace) -> None:

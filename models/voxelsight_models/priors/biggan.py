@@ -260,6 +260,9 @@ class CheckedBigGan:
                     self.failures[variant], self.built = fallbacks.describe(error), {}
             if variant in self.failures:  # perhaps in an earlier job, and this one must say so too
                 fallbacks.fall_back(variant.name, self.failures[variant])
+        return self.by_the_package(codes)
+
+    def by_the_package(self, codes: Tensor) -> Tensor:
         if self.on_device is None:  # a copy, since variants are built from the one on the CPU
             self.on_device = copy.deepcopy(self.package).to(self.compute.device)
         return (package_pass(self.on_device, codes) + 1) / 2

@@ -1,0 +1,73 @@
+"""Running a plan's steps in this process, with no service."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from voxelsight.catalogue.steps import STEPS
+from voxelsight.methods import Experiment, Plan, plan_experiment
+from voxelsight.presets import settle
+from voxelsight.schemas.resources import Preset
+from voxelsight.schemas.work import Input, Monitor, Work
+from voxelsight_data.dataset import Dataset
+
+
+class PlanRunner:
+    """Keeps each step's output in `folder`, and does no step twice.
+
+    A step that `stopping` cuts short raises `Stopped`, and goes on from its checkpoints next time.
+    """
+
+    def __init__(self, folder: Path, stopping: Callable[[], bool] = lambda: False) -> None:
+        self.folder, self.stopping = folder, stopping
+        self.made: dict[str, Input] = {}
+
+    def file(self, path: Path) -> str:
+        """The id by which a plan can name this file."""
+        with path.open("rb") as file:
+            key = hashlib.file_digest(file, "sha256").hexdigest()
+        self.made[key] = Input(key, "file", path.name, key, path)
+        return key
+
+    def step(self, kind: str, options: dict[str, Any], **inputs: list[Plan | str]) -> Input:
+        return self.run(Plan(kind, STEPS[kind].options(**options), inputs))
+
+    def run(self, plan: Plan | str) -> Input:
+        if isinstance(plan, str):
+            return self.made[plan]
+        step, options = STEPS[plan.kind], plan.options.model_dump()
+        inputs = {slot: list(map(self.run, sources)) for slot, sources in plan.inputs.items()}
+        keys = {slot: [source.key for source in sources] for slot, sources in inputs.items()}
+        identity = plan.kind, step.version, options, plan.selection, plan.seed, keys
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()
+        out = self.folder / f"{plan.kind}-{key[:12]}"
+        record, checkpoints = out.with_suffix(".json"), out.with_suffix(".checkpoints")
+        if not record.exists():
+            shutil.rmtree(out, ignore_errors=True)
+            out.mkdir(parents=True)
+            checkpoints.mkdir(exist_ok=True)
+            monitor = Monitor(stopping=self.stopping, checkpoints=checkpoints)
+            work = Work(plan.options, inputs, out, plan.selection, plan.seed, monitor)
+            record.write_text(json.dumps(step.run(work)))
+            shutil.rmtree(checkpoints)
+        parts = {slot: sources for slot, sources in inputs.items() if step.inputs[slot].kept}
+        summary = json.loads(record.read_text())
+        made = Input(out.name, plan.kind, plan.kind, key, out, plan.seed, options, summary, parts)
+        self.made[made.id] = made
+        return made
+
+    def experiment(
+        self,
+        dataset: Input,
+        extra: list[Input],
+        methods: list[str],
+        options: dict[str, Any],
+        preset: Preset,
+    ) -> Input:
+        """The report on `methods`, or on all of them if that is empty."""
+        trials, sets = Dataset.open(dataset.path).trials, [images.id for images in extra]
+        experiment = Experiment(dataset.id, trials, sets, None, settle(preset, options), 0)
+        return self.run(plan_experiment(experiment, methods))

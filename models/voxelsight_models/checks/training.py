@@ -1,0 +1,71 @@
+"""Each way to train HS-GAN's generator, against the way that it replaces."""
+
+import copy
+from itertools import count
+
+import torch
+
+from voxelsight.presets import settle
+from voxelsight_models.checks.comparing import Skipped, drawn_images
+from voxelsight_models.checks.timing import per_second
+from voxelsight_models.compute import Compute
+from voxelsight_models.fallbacks import Disagreement
+from voxelsight_models.gradients import Outcome
+from voxelsight_models.hsgan.networks import Autoencoder
+from voxelsight_models.hsgan.stages import generator_training
+from voxelsight_models.stepping import COMPILER, GRAPH, Stepper
+
+IMAGES = 64
+SETTLING_STEPS = 20  # in which fp16's scaler finds its scale
+
+
+def _stepper(compute: Compute, model: Autoencoder | None = None) -> Stepper:
+    """Of the `quick` preset's generator, or of a copy of `model`."""
+    torch.manual_seed(0)
+    model = copy.deepcopy(model) if model else Autoencoder(settle("quick", {})["generator"])
+    images = drawn_images(IMAGES, model.options.size)
+    return Stepper(generator_training(compute.place(model), images, compute), compute, 0)
+
+
+def _settle(stepper: Stepper) -> None:
+    for step in range(SETTLING_STEPS):
+        stepper(step)
+
+
+def _speed(stepper: Stepper) -> str:
+    steps = count(SETTLING_STEPS)
+    return per_second(lambda: stepper(next(steps)), stepper.training.batch, stepper.compute)
+
+
+def check_mixed_precision(compute: Compute) -> str:
+    """The device's precision with cached features, against plain fp32 with none."""
+    fast = _stepper(compute)
+    fast.untried = []
+    _settle(fast)
+    assert isinstance(fast.training.model, Autoencoder)
+    plain = _stepper(Compute(compute.device, fast=False), fast.training.model)
+    found, expected = (Outcome.of(s.plain, s.plain, s.batch(0)) for s in (fast, plain))
+    return f"{found.check_against(expected)}; {_speed(fast)} images/s against {_speed(plain)}"
+
+
+def _check_path(path: str, compute: Compute) -> str:
+    if not compute.cuda:
+        raise Skipped("only a GPU uses it")
+    stepper = _stepper(compute)
+    try:
+        if path == COMPILER:
+            stepper.compile()
+        _settle(stepper)
+        if stepper.path != path:
+            raise Disagreement(f"training did not take {path}")
+        return f"{stepper.agreement}; {_speed(stepper)} images/s"
+    finally:
+        stepper.close()
+
+
+def check_graph(compute: Compute) -> str:
+    return _check_path(GRAPH, compute)
+
+
+def check_compiler(compute: Compute) -> str:
+    return _check_path(COMPILER, compute)
