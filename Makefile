@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench gpu-check image
 
 install: .venv/installed
 
@@ -25,3 +25,10 @@ test: lint
 
 bench: install
 	$(BIN)/python -m benchmarks
+
+# `make gpu-check PART=biggan` runs one part. Each ends within ten minutes.
+gpu-check: install
+	$(BIN)/python -m benchmarks.gpu_check $(PART)
+
+image:
+	deploy/image.sh

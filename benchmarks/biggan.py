@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.baselines import pytorchs_defaults
 from benchmarks.direct import Direct
 from benchmarks.seeded import add_seeded
 from benchmarks.timing import seconds, show
@@ -25,7 +26,7 @@ from voxelsight_worker.process import ALLOCATOR
 
 
 def _codes() -> torch.Tensor:
-    count = 256 if best_compute().cuda else 16
+    count = best_compute().batch(128)
     codes = sample_codes(count, range(1000), torch.Generator().manual_seed(1))
     return codes.to(best_compute().device)
 
@@ -39,29 +40,36 @@ def package_rate() -> float:
         for part in codes.split(size):
             package_pass(package, part)
 
-    sizes = (256,) if best_compute().cuda else (1, 2, 4, 8)
-    return len(codes) / min(seconds(partial(in_batches, size), 2) for size in sizes)
+    sizes = (len(codes),) if best_compute().cuda else (1, 2, 4, 8)
+    with pytorchs_defaults():
+        return len(codes) / min(seconds(partial(in_batches, size), 2) for size in sizes)
 
 
 @torch.no_grad()
 def candidates(folder: Path) -> None:
     add_seeded("biggan")
-    compute, codes = best_compute(), _codes()
-    package, prior = weights.load("biggan").to(compute.device), BigGanPrior(compute)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        error = relative_error(prior.render(codes), package_pass(package, codes))
-    ours = len(codes) / seconds(lambda: prior.render(codes), 20)
+    # First, while this process holds nothing of the GPU.
     plain = {name: value for name, value in os.environ.items() if name not in ALLOCATOR}
     script = "from benchmarks.biggan import package_rate; print(package_rate())"
     shipped = float(subprocess.check_output([sys.executable, "-c", script], env=plain))
-    note = f"Relative error {error:.1e} by {next(iter(prior.network.built)).name}."
+    compute, codes = best_compute(), _codes()
+    package, prior = weights.load("biggan").to(compute.device), BigGanPrior(compute)
+    error = relative_error(prior.render(codes), package_pass(package, codes))
+    ours = len(codes) / seconds(lambda: prior.render(codes), 20)
+    note = f"Relative error {error:.1e}, by {' or '.join(v.name for v in prior.network.built)}."
     show("BigGAN, against the package as it ships", "images/s", shipped, ours, note)
     show("BigGAN, against it with our allocator settings", "images/s", package_rate(), ours)
     if compute.cuda:
         compiled = torch.compile(package)
         with compute.autocast():
             best = len(codes) / seconds(lambda: package_pass(compiled, codes), 10, warm=3)
-        show("BigGAN, against the package compiled in bf16", "images/s", best, ours)
+        show(
+            "BigGAN, against the package compiled in half precision",
+            "images/s",
+            best,
+            ours,
+            "The target is 2x.",
+        )
 
 
 @torch.no_grad()
@@ -69,7 +77,7 @@ def search(folder: Path) -> None:
     """A subject of vim-1's size. On a CPU, the search is cut to 64 candidates for each category."""
     add_seeded("biggan")
     compute, direct = best_compute(), Direct(folder)
-    count = 102_400 if compute.cuda else 64
+    count, target = (102_400, " The target is 50x.") if compute.cuda else (64, "")
     subject = direct.step(
         "simulate",
         {
@@ -89,14 +97,15 @@ def search(folder: Path) -> None:
         weights.load("biggan").to(compute.device),
         load_encoder(model.path, Compute(compute.device, fast=False)),
     )
-    prior, batch = BigGanPrior(compute), 256 if compute.cuda else 4
+    prior, batch = BigGanPrior(compute), compute.batch(128) if compute.cuda else 4
 
     def one_batch_of_the_loop() -> None:
         codes = prior.sample(range(batch), torch.Generator()).to(compute.device)
         predicted = plain(plain.appearance((package_pass(package, codes) + 1) / 2))
         (predicted - measured[0]).square().mean(1).argsort()[:10].tolist()
 
-    loop = seconds(one_batch_of_the_loop, 5) * 120 * count / batch
+    with pytorchs_defaults():
+        loop = seconds(one_batch_of_the_loop, 5) * 120 * count / batch
     build_bank(prior, encoder, batch, folder, compute, Monitor(), 0)  # compiles the kernels
     for label, groups in (
         ("without categories", [None]),
@@ -114,5 +123,5 @@ def search(folder: Path) -> None:
             "s",
             loop,
             time.perf_counter() - start,
-            "The loop is scaled from five batches.",
+            f"The loop is scaled from five batches.{target}",
         )

@@ -1,5 +1,6 @@
 """Both HS-GAN stages beside the same networks in eager fp32."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.baselines import pytorchs_defaults
 from benchmarks.seeded import add_seeded
 from benchmarks.timing import seconds, show
 from voxelsight.presets import settle
@@ -17,7 +19,7 @@ from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.hsgan.losses import ImageLoss
 from voxelsight_models.hsgan.networks import Autoencoder, Decoder
 from voxelsight_models.hsgan.stages import decoder_training, encode, generator_training
-from voxelsight_models.stepping import Stepper, Training
+from voxelsight_models.stepping import TIMED_STEPS, Stepper, Training
 
 VOXELS = 4500
 
@@ -25,11 +27,13 @@ VOXELS = 4500
 def _rate(training: Training, compute: Compute, compiled: bool) -> float:
     """Trains for all of its steps, and gives the images a second after the first few."""
     stepper, warm = Stepper(training, compute, 0), min(10, training.steps // 4)
+    stepper.calls = TIMED_STEPS.stop  # or on a slow card it would compile of its own accord
     if compiled:
         stepper.compile()
     seconds(lambda: [stepper(step) for step in range(warm)], 1, warm=0)
     taken = seconds(lambda: [stepper(step) for step in range(warm, training.steps)], 1, warm=0)
     rate = training.batch * (training.steps - warm) / taken
+    stepper.close()
     training.model.eval().requires_grad_(False)
     return rate
 
@@ -75,14 +79,16 @@ def _measure(
         return [*results, (rate, float(second.validate()))]
 
 
-def _compare(preset: Preset, overrides: dict[str, int], count: int) -> None:
+def _compare(preset: Preset, overrides: dict[str, int], count: int, ways: Sequence[bool]) -> None:
     compute, options = best_compute(), settle(preset, overrides)
     for name in options["generator"].weights() & {"vgg19", "alexnet"}:
         add_seeded(name)
     drawn, _ = draw_stimuli(count, options["generator"].size, np.random.default_rng(0))
     images = torch.from_numpy(drawn)
-    baseline = _measure(Compute(compute.device, fast=False), False, options, images)
-    for compiled in (False, True)[: 1 + compute.cuda]:
+    target = " The target is 5x." if compute.cuda else ""
+    with pytorchs_defaults():
+        baseline = _measure(Compute(compute.device, fast=False), False, options, images)
+    for compiled in ways:
         found = _measure(compute, compiled, options, images)
         for stage, (theirs, ours) in enumerate(zip(baseline, found, strict=True), 1):
             work = f"HS-GAN stage {stage}, {preset}{', compiled' * compiled}"
@@ -91,13 +97,14 @@ def _compare(preset: Preset, overrides: dict[str, int], count: int) -> None:
                 "images/s",
                 theirs[0],
                 ours[0],
-                f"Held-out loss {theirs[1]:.4f} and {ours[1]:.4f}.",
+                f"Held-out loss {theirs[1]:.4f} and {ours[1]:.4f}.{target}",
             )
 
 
-def training(folder: Path) -> None:
+def training(folder: Path, ways: Sequence[bool] = (False, True)) -> None:
+    """`ways` says whether to compile, for each measurement on a GPU."""
     if best_compute().cuda:
-        _compare("paper", {"generator.steps": 400, "decoder.steps": 300}, 2112)
+        _compare("paper", {"generator.steps": 400, "decoder.steps": 300}, 2112, ways)
     else:
-        _compare("quick", {"steps": 100}, 2112)
-        _compare("paper", {"steps": 8}, 192)
+        _compare("quick", {"steps": 100}, 2112, [False])
+        _compare("paper", {"steps": 8}, 192, [False])
