@@ -19,9 +19,11 @@ def fold_selections(trials: Trials, folds: Folds | None) -> list[dict[str, list[
     """Training and test trials for each fold. Repeats of a test stimulus never train."""
     if folds is None:
         return [{}]
-    labels = (
-        [str(s) for s in trials.stimulus] if folds.by == "stimulus" else getattr(trials, folds.by)
-    )
+    unit = "scene" if folds.by == "stimulus" and trials.scenes else folds.by
+    if folds.by == "stimulus":  # the frames of one scene are nearly repeats of each other
+        labels = [str(trials.scenes[s] if trials.scenes else s) for s in trials.stimulus]
+    else:
+        labels = getattr(trials, folds.by)
     if labels is None:
         raise InputError(
             f"Cross-validating by {folds.by} needs a `{folds.by}` column in the trials."
@@ -35,7 +37,7 @@ def fold_selections(trials: Trials, folds: Folds | None) -> list[dict[str, list[
     count = folds.count or len(groups)
     if not 2 <= count <= min(len(groups), MAX_EXPERIMENTS):
         raise InputError(
-            f"{len(groups):,} values of {folds.by} cannot make {count:,} folds. Set folds.count."
+            f"{len(groups):,} values of {unit} cannot make {count:,} folds. Set folds.count."
         )
     selections = []
     for fold in range(count):

@@ -4,8 +4,19 @@ from typing import Any
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
-from voxelsight.schemas.selection import NO_IMAGE, Trials, hold_out
+from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, Trials, hold_out
 from voxelsight_data.trial_table import SPLITS
+
+
+def _default_test(trials: Trials, rows: list[int]) -> set[int]:
+    """Of the trials `rows`: a tenth, or those of the few stimuli that were also imagined."""
+    tenth = hold_out(trials, rows, "test")
+    imagined = {trials.stimulus[row] for row in rows if trials.condition_of(row) == IMAGINED}
+    if len(imagined) > len(trials.names) / 2:
+        return set(tenth)
+    test = {row for row in rows if trials.stimulus[row] in imagined}
+    enough = len(imagined) >= len({trials.stimulus[row] for row in tenth})
+    return test if enough else test | set(tenth)
 
 
 def split_trials(
@@ -13,7 +24,7 @@ def split_trials(
 ) -> list[Any]:
     seen = [row for row, stimulus in enumerate(trials.stimulus) if stimulus != NO_IMAGE]
     if given is None:
-        train = set() if options.new_trials else set(seen) - set(hold_out(trials, seen, "test"))
+        train = set() if options.new_trials else set(seen) - _default_test(trials, seen)
         return ["train" if row in train else "test" for row in range(len(trials.stimulus))]
     split, side_of = [], dict[int, str]()
     for row, (stimulus, cell) in enumerate(zip(trials.stimulus, given, strict=True)):

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -13,6 +14,8 @@ from voxelsight.schemas.options import Names, Options
 Split = Literal["train", "validation", "test", "exclude"]
 Rows = list[Annotated[int, Field(ge=0)]]
 NO_IMAGE = -1
+SEEN, IMAGINED = "seen", "imagined"
+TEST_SCENES = 20  # a scene counts as one test stimulus, however long it is
 ENCODER_STIMULI = 20  # with fewer to train on, an encoder can hardly be told from chance
 
 
@@ -28,7 +31,27 @@ class Trials(BaseModel):
     condition: list[str] | None = None  # how the stimulus was met, such as "seen" or "imagined"
     names: list[str]  # per stimulus
     hashes: list[str]  # per stimulus, of its pixels
+    scenes: list[int] | None = None  # per stimulus, where neighbours in time look alike
     overlap_allowed: bool = False
+
+    def condition_of(self, row: int) -> str:
+        return self.condition[row] if self.condition else SEEN
+
+    def by_run(self) -> list[list[int]]:
+        """The trials of each run, or else of each session, in the order of time."""
+        runs: dict[str, list[int]] = {}
+        for row, label in enumerate(self.run or self.session or [""] * len(self.stimulus)):
+            runs.setdefault(label, []).append(row)
+        if onset := self.onset:
+            for rows in runs.values():
+                # Onsets that seldom fall are those of unlabelled runs, already in order.
+                falls = sum(onset[later] < onset[row] for row, later in pairwise(rows))
+                if self.run or falls > len(rows) / 5:
+                    rows.sort(key=onset.__getitem__)
+        return list(runs.values())
+
+    def in_time_order(self) -> list[int]:
+        return [row for rows in self.by_run() for row in rows]
 
 
 class Selection(Options):
@@ -68,23 +91,41 @@ def scrambled(labels: Sequence[str], salt: str) -> list[str]:
     return sorted(set(labels), key=lambda label: hashlib.sha256(f"{salt}{label}".encode()).digest())
 
 
+def _whole(
+    labels: Sequence[str], stimuli: Sequence[int], wanted: int, salt: str, parts: int = 1
+) -> set[int]:
+    """The stimuli of whole parts, such as runs, given the part and the stimulus of each trial.
+
+    It takes `wanted` stimuli, and goes on to twice as many for the sake of so many `parts`.
+    """
+    members: dict[str, set[int]] = {}
+    for label, stimulus in zip(labels, stimuli, strict=True):
+        members.setdefault(label, set()).add(stimulus)
+    held: set[int] = set()
+    for taken, label in enumerate(scrambled(labels, salt)):
+        if len(held) >= (wanted if taken >= parts else 2 * wanted):
+            break
+        held |= members[label]
+    return held
+
+
 def hold_out(trials: Trials, rows: Sequence[int], salt: str) -> list[int]:
     """A fixed tenth of `rows`, with at least two stimuli and every one of their repeats.
 
-    Takes whole runs where runs are known, unless that would take over a third of the stimuli, as
+    Takes whole runs, or else whole scenes, unless that would take over a third of the stimuli, as
     it does when every run shows the same ones.
     """
-    stimuli = {trials.stimulus[row] for row in rows}
+    shown = [trials.stimulus[row] for row in rows]
+    stimuli = sorted(set(shown))  # so that subjects who saw them in other orders get one split
     wanted = max(2, round(len(stimuli) / 10))
-    held: set[int] = set()
-    if runs := trials.run:
-        for run in scrambled([runs[row] for row in rows], salt):
-            if len(held) < wanted:
-                held |= {trials.stimulus[row] for row in rows if runs[row] == run}
-    if not held or len(held) > max(2, len(stimuli) / 3):
-        order = sorted(stimuli)  # so that subjects who saw them in other orders get one split
-        places = scrambled([str(place) for place in range(len(order))], salt)
-        held = {order[int(place)] for place in places[:wanted]}
+    choices = []
+    if trials.run:
+        choices.append(_whole([trials.run[row] for row in rows], shown, wanted, salt))
+    if trials.scenes:
+        scenes = [str(trials.scenes[stimulus]) for stimulus in shown]
+        choices.append(_whole(scenes, shown, wanted, salt, TEST_SCENES))
+    scattered = _whole([str(place) for place in range(len(stimuli))], stimuli, wanted, salt)
+    held = next((held for held in choices if len(held) <= max(2, len(stimuli) / 3)), scattered)
     return [row for row in rows if trials.stimulus[row] in held]
 
 
@@ -117,6 +158,12 @@ def choose_sides(trials: Trials, selection: Selection) -> Sides:
     )
     if any(trials.stimulus[row] == NO_IMAGE for row in train + validation):
         raise InputError("The selection trains on a trial that has no known image.")
+    if any(trials.condition_of(row) != IMAGINED for row in train):
+        # Models learn from what was seen. Imagery would only blur the same stimulus's response.
+        train, validation = (
+            [row for row in rows if trials.condition_of(row) != IMAGINED]
+            for rows in (train, validation)
+        )
     if selection.tuning:
         test = hold_out(trials, train, "tuning")
         train = sorted(set(train) - set(test))
