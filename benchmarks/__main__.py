@@ -14,6 +14,8 @@ BENCHMARKS = {
     "recording": "quality:recording",
     "simulated": "quality:simulated",
     "miyawaki": "quality:miyawaki",
+    "verdicts": "verdicts:verdicts",
+    "intervals": "verdicts:intervals",
     "biggan": "biggan:candidates",
     "search": "biggan:search",
     "training": "training:training",

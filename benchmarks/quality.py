@@ -15,7 +15,7 @@ from voxelsight.schemas.work import Input
 from voxelsight.studies import plan_study
 from voxelsight_data.dataset import Dataset
 from voxelsight_models.compute import best_compute
-from voxelsight_models.evaluation.statistics import estimate
+from voxelsight_models.evaluation.intervals import estimate
 
 PAPERS_RANKING = {"evaluator": "mse", "contrast": 1}
 
@@ -41,7 +41,7 @@ def _show(title: str, report: Input) -> dict[str, Any]:
 
 def _paired(title: str, first: dict[str, Any], second: dict[str, Any]) -> None:
     gaps = np.subtract(*(method["per_image"]["judged_two_way"] for method in (first, second)))
-    print(title, estimate(gaps, 2000), flush=True)
+    print(title, estimate(gaps, np.arange(len(gaps)), 2000), flush=True)
 
 
 def _compare(direct: Direct, dataset: Input, extra: list[Input], options: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import Job
+from voxelsight.schemas.selection import SEEN
 
 if TYPE_CHECKING:
     from voxelsight.client import Client
@@ -42,8 +43,16 @@ class Result(_Report):
 
     @property
     def verdicts(self) -> dict[str, str | None]:
-        """For each method; None if no trial's image is known."""
+        """For each method; None if no trial's image is known. Of several conditions, the first."""
         return {name: method.get("verdict") for name, method in self.report["methods"].items()}
+
+    @property
+    def verdicts_by_condition(self) -> dict[str, dict[str, str]]:
+        """For each condition and method. Empty unless the test trials have several conditions."""
+        return {
+            condition: {name: method["verdict"] for name, method in found["methods"].items()}
+            for condition, found in self.report.get("conditions", {}).items()
+        }
 
     @property
     def names(self) -> list[str]:
@@ -66,15 +75,18 @@ class Result(_Report):
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """A row for each method and stimulus. `pandas.DataFrame` takes it as it is."""
+        targets = self.report["targets"]
         return [
             {
                 "method": name,
-                "stimulus": stimulus,
+                "stimulus": target["name"],
+                "condition": target.get("condition", SEEN),
+                "trials": len(target["rows"]),
                 **dict(zip(method["per_image"], values, strict=True)),
             }
             for name, method in self.report["methods"].items()
             if "per_image" in method
-            for stimulus, *values in zip(self.names, *method["per_image"].values(), strict=False)
+            for target, *values in zip(targets, *method["per_image"].values(), strict=False)
         ]
 
     def _repr_png_(self) -> bytes:

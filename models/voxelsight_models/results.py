@@ -1,7 +1,8 @@
 """A folder of reconstructions: what is in it, writing it, and reading it for a report."""
 
 import json
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +10,54 @@ import numpy as np
 from PIL import Image
 
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.selection import NO_IMAGE, Trials
+from voxelsight.schemas.selection import NO_IMAGE, SEEN, Trials
 from voxelsight.schemas.work import Input, Summary
 from voxelsight_data.dataset import Array
 
 
 @dataclass(frozen=True)
 class Target:
-    name: str
+    """What one picture is of: a trial, or the repeats of a stimulus in one condition."""
+
+    name: str  # of its file, too
     stimulus: int
     rows: list[int]
+    condition: str
+
+
+def _suffixes(conditions: list[str]) -> dict[str, str]:
+    """What each condition adds to a file's name. A lone condition adds nothing."""
+    if len(conditions) == 1:
+        return {conditions[0]: ""}
+    safe = [re.sub(r"\W+", "-", condition)[:24] for condition in conditions]
+    return {
+        condition: f"_{name}" if safe.count(name) == 1 else f"_{name}.{place}"
+        for place, (condition, name) in enumerate(zip(conditions, safe, strict=True))
+    }
 
 
 def list_targets(trials: Trials, rows: list[int], average: bool) -> list[Target]:
-    """One for each test stimulus or trial. A trial with no image goes by its row."""
+    """One for each test stimulus in each condition, or for each trial, the seen ones first.
+
+    A trial with no image goes by its row, and comes last.
+    """
     if not rows:
         raise InputError(
             "The dataset has no test trials.\nMark some as `test` in its split, or select some."
         )
-    found: dict[tuple[int, int], Target] = {}
-    for row in rows:
-        stimulus = trials.stimulus[row]
-        if stimulus == NO_IMAGE:
-            found[stimulus, row] = Target(
-                f"trial-{row}" if trials.names else str(row), stimulus, [row]
-            )
-        elif average:
-            found.setdefault(
-                (stimulus, 0), Target(trials.names[stimulus], stimulus, [])
-            ).rows.append(row)
-        else:
-            found[stimulus, row] = Target(f"{trials.names[stimulus]}_trial-{row}", stimulus, [row])
-    return [found[key] for key in sorted(found, key=lambda key: (key[0] == NO_IMAGE, key))]
+    known = [row for row in rows if trials.stimulus[row] != NO_IMAGE]
+    conditions = sorted(set(map(trials.condition_of, known)), key=lambda c: (c != SEEN, c))
+    suffixes, found = _suffixes(conditions), dict[tuple[int, int, int], Target]()
+    for row in known:
+        stimulus, condition = trials.stimulus[row], trials.condition_of(row)
+        name = trials.names[stimulus] + (suffixes[condition] if average else f"_trial-{row}")
+        key = conditions.index(condition), stimulus, 0 if average else row
+        found.setdefault(key, Target(name, stimulus, [], condition)).rows.append(row)
+    unknown = [
+        Target(f"trial-{row}" if trials.names else str(row), NO_IMAGE, [row], condition)
+        for row, condition in sorted((row, trials.condition_of(row)) for row in {*rows} - {*known})
+    ]
+    return [found[key] for key in sorted(found)] + unknown
 
 
 def write_result(
@@ -59,6 +76,8 @@ def write_result(
 
 @dataclass(frozen=True)
 class Result:
+    """One method's pictures, with those of its controls."""
+
     source: Input
     targets: list[dict[str, Any]]  # those with a known stimulus come first
     pictures: Array
@@ -72,6 +91,16 @@ class Result:
         optional = [np.load(file, mmap_mode="r") if file.exists() else None for file in files]
         targets = json.loads((source.path / "targets.json").read_bytes())
         return cls(source, targets, np.load(source.path / "reconstructions.npy"), *optional)
+
+    def only(self, places: list[int]) -> "Result":
+        """With just those of its targets, whose stimuli are known."""
+        return replace(
+            self,
+            targets=[self.targets[place] for place in places],
+            pictures=self.pictures[places],
+            ceiling=None if self.ceiling is None else self.ceiling[places],
+            candidates=None if self.candidates is None else self.candidates[places],
+        )
 
     @property
     def method(self) -> str:

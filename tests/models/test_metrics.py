@@ -1,5 +1,3 @@
-from itertools import combinations
-
 import lpips
 import numpy as np
 import pytest
@@ -19,7 +17,6 @@ from voxelsight.schemas.work import Monitor
 from voxelsight_data.drawing import draw_stimuli
 from voxelsight_models import weights
 from voxelsight_models.compute import Compute
-from voxelsight_models.evaluation import statistics
 from voxelsight_models.evaluation.scoring import Pairing, score
 from voxelsight_models.metrics import clip, judge, pixels
 from voxelsight_models.pictures import resize
@@ -158,38 +155,3 @@ def test_the_judge_is_timms_sixth_block_at_112_pixels():
     np.testing.assert_allclose(
         scored(judge.FAMILY)["judged_two_way"], correlations(*tokens), atol=1e-4
     )
-
-
-def test_identification_equals_counting():
-    similarity, truth = RNG.integers(0, 5, (7, 7)).astype(float), np.arange(7)
-    for n in (2, 4):
-        expected = [
-            np.mean(
-                [
-                    (row[i] >= row[list(rivals)].max()) / (1 + (row[list(rivals)] == row[i]).sum())
-                    for rivals in combinations(np.delete(truth, i), n - 1)
-                ]
-            )
-            for i, row in enumerate(similarity)
-        ]
-        np.testing.assert_allclose(statistics.n_way(similarity, truth, n), expected)
-    np.testing.assert_allclose(
-        statistics.two_way(similarity, truth), statistics.n_way(similarity, truth, 2)
-    )
-
-
-def test_intervals_agree_with_scipy():
-    values = RNG.normal(size=60)
-    ours, theirs = (
-        statistics.estimate(values, 20_000),
-        stats.bootstrap([values], np.mean, method="percentile", rng=RNG).confidence_interval,
-    )
-    np.testing.assert_allclose([ours["low"], ours["high"]], theirs, atol=0.015)
-
-
-def test_knowing_only_the_run_passes_no_test_within_runs():
-    runs, truth = np.arange(40) // 10, np.arange(40)
-    similarity = (runs[:, None] == runs) + RNG.normal(0, 0.01, (40, 40))
-    assert statistics.permutation_p(similarity, truth, 0 * runs, 500) < 0.01
-    assert statistics.permutation_p(similarity, truth, runs, 500) > 0.05
-    assert statistics.permutation_p(similarity + np.eye(40), truth, runs, 500) < 0.01

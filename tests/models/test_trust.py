@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks.direct import Direct
-from tests.conftest import SMALL_SUBJECT, TINY
+from tests.conftest import TINY
 from tests.data.conftest import encoded, write_zip
 from tests.models.conftest import as_npz, pictures, read_report, reconstruct
 from voxelsight.methods import METHODS
@@ -90,38 +90,6 @@ def test_training_that_was_stopped_ends_as_if_it_never_was(tmp_path):
     assert len(seen) == 130
     assert resumed[0] == whole[0]
     assert torch.equal(resumed[1], whole[1])
-
-
-@pytest.mark.parametrize(
-    "scan", [{"drift": 0}, {"drift": 2, "blocked": True}], ids=["plain", "drift and blocks"]
-)
-def test_responses_without_signal_are_rarely_above_their_controls(direct, scan):
-    verdicts = []
-    for seed in range(20):
-        silent = direct.step(
-            "simulate",
-            SMALL_SUBJECT | {"signal": 0, "test_stimuli": 24, "test_repeats": 1} | scan,
-            seed,
-        )
-        verdicts.append(
-            direct.experiment(silent, [], ["ridge"], TINY, seed=seed).summary["methods"]["ridge"][
-                "verdict"
-            ]
-        )
-    print(verdicts.count("above its controls"), "of 20")
-    assert verdicts.count("not above its controls") >= 17
-
-
-def test_signal_is_above_its_controls_and_few_stimuli_cannot_tell(direct):
-    for stimuli, verdict in ((40, "above its controls"), (5, "too few test stimuli to tell")):
-        subject = direct.step(
-            "simulate",
-            SMALL_SUBJECT | {"train_stimuli": 400, "voxels": 700, "test_stimuli": stimuli},
-        )
-        assert (
-            direct.experiment(subject, [], ["ridge"], TINY).summary["methods"]["ridge"]["verdict"]
-            == verdict
-        )
 
 
 def test_the_report_holds_every_control_and_file(report):

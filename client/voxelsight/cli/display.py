@@ -30,14 +30,23 @@ def _figure(estimate: dict[str, float] | None, percent: bool = False) -> str:
     )
 
 
+def _method_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    """Of an experiment: one for each method, in each condition if there are several."""
+    conditions = summary.get("conditions") or {"": summary.get("methods", {})}
+    return [
+        summary["methods"][name] | found | {"method": f"{name} ({label})" if label else name}
+        for label, methods in conditions.items()
+        for name, found in methods.items()
+    ]
+
+
 def report_lines(summary: dict[str, Any]) -> list[str]:
     """Of an experiment, or of a study."""
-    found = summary.get("rows") or [
-        {"method": name} | method for name, method in summary.get("methods", {}).items()
-    ]
+    found = summary.get("rows") or _method_rows(summary)
     labels = ["subject", "condition", "method"] if "rows" in summary else ["method"]
     extras = [] if "rows" in summary else ["verdict", "model"]
     rows: list[list[object]] = [[*labels, "judged two-way", "pixel r", "SSIM", *extras]]
+    remarks = []
     for row in found:
         metrics = row.get("metrics", {})
         figures = [
@@ -51,17 +60,13 @@ def report_lines(summary: dict[str, Any]) -> list[str]:
                 *(row.get(extra) or "-" for extra in extras),
             ]
         )
-    copies = summary.get("test_copies_left_out")
-    return [
-        *table(rows),
-        *(
-            f"{row['method']}: {row['reason']}"
-            for row in found
-            if not row.get("verdict", "above").startswith("above")
-        ),
-        *([f"Copies of test images left out: {copies}"] if copies else []),
-        *(f"Note: {warning}" for warning in summary["warnings"]),
-    ]
+        if not row.get("verdict", "above").startswith("above"):
+            remarks.append(f"{row['method']}: {row['reason']}")
+        elif "against_ridge" in row:
+            remarks.append(f"{row['method']}: {row['against_ridge']}")
+    if copies := summary.get("test_copies_left_out"):
+        remarks.append(f"Copies of test images left out: {copies}")
+    return [*table(rows), *remarks, *(f"Note: {warning}" for warning in summary["warnings"])]
 
 
 def dataset_lines(s: dict[str, Any]) -> list[str]:

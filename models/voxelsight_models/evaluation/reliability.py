@@ -4,24 +4,30 @@ import numpy as np
 
 from voxelsight.schemas.work import Summary
 from voxelsight_data.dataset import Dataset
+from voxelsight_models.results import list_targets
 
 MAX_STIMULI = 1000
 
 
 def reliability(dataset: Dataset, rows: list[int]) -> Summary | None:
-    """Each region's median single-trial reliability, and its noise ceiling on r for the means."""
-    stimulus = np.array(dataset.trials.stimulus)[rows]
-    shown, counts = np.unique(stimulus[stimulus >= 0], return_counts=True)
-    repeated, repeats = shown[counts > 1][:MAX_STIMULI], counts[counts > 1][:MAX_STIMULI]
+    """Each region's median single-trial reliability, and its noise ceiling on r for the means.
+
+    Only repeats in one condition count, that of the first target. Each stimulus has its own number.
+    """
+    targets = list_targets(dataset.trials, rows, average=True) if rows else []
+    repeated = [t for t in targets if len(t.rows) > 1 and t.condition == targets[0].condition]
+    repeated = repeated[:MAX_STIMULI]
     if len(repeated) < 3:
         return None
-    groups = (dataset.responses[np.array(rows)[stimulus == s]].astype(np.float64) for s in repeated)
-    means, variances = map(
-        np.stack, zip(*((g.mean(0), g.var(0, ddof=1)) for g in groups), strict=True)
-    )
-    noise = variances.mean(0) + 1e-30
+    repeats = np.array([len(target.rows) for target in repeated])
+    means, squares = [], np.zeros(dataset.responses.shape[1])
+    for target in repeated:
+        responses = dataset.responses[target.rows].astype(np.float64)
+        means.append(responses.mean(0))
+        squares += np.square(responses - means[-1]).sum(0)
+    noise = squares / (repeats - 1).sum() + 1e-30
     noise_of_mean = noise * np.mean(1 / repeats)
-    signal = np.maximum(means.var(0, ddof=1) - noise_of_mean, 0)
+    signal = np.maximum(np.var(means, axis=0, ddof=1) - noise_of_mean, 0)
     single, ceiling = signal / (signal + noise), np.sqrt(signal / (signal + noise_of_mean))
     regions = {
         name: {
@@ -31,4 +37,10 @@ def reliability(dataset: Dataset, rows: list[int]) -> Summary | None:
         }
         for name, columns in dataset.voxels.rois.items()
     }
-    return {"stimuli": len(repeated), "repeats": float(repeats.mean()), "regions": regions}
+    return {
+        "condition": repeated[0].condition,
+        "stimuli": len(repeated),
+        "repeats": float(repeats.mean()),
+        "repeats_by_stimulus": {target.name: len(target.rows) for target in repeated},
+        "regions": regions,
+    }

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from voxelsight.schemas.work import Monitor
 from voxelsight_data.dataset import Array
-from voxelsight_models.compute import Compute
-from voxelsight_models.metrics import Family
+from voxelsight_models.compute import Compute, exact_compute
+from voxelsight_models.metrics import Family, judge
 
 Scores = dict[str, Array]  # by metric: (pairs,) if paired, (pairs, stimuli) similarities if two-way
 
@@ -59,3 +60,19 @@ def score(
                             here
                         ] = values.cpu().numpy()
     return results
+
+
+def judged_features(images: Array) -> Tensor:
+    """(images, features): unit vectors whose dot products are the headline's similarities."""
+    compute = exact_compute()
+    embed = judge.load(compute, (judge.HEADLINE_BLOCK,))
+    return compute.map(lambda pictures: embed(pictures)[0], images, judge.SIDE)
+
+
+def judged_similarity(pictures: Array, stimuli: Array) -> Array:
+    """(pictures, stimuli), of two arrays (n, side, side, 3) uint8."""
+    true = judged_features(stimuli)
+    if pictures is stimuli:
+        return (true @ true.T).cpu().numpy()
+    pieces = np.array_split(pictures, 1 + len(pictures) // 1000)
+    return torch.cat([judged_features(piece) @ true.T for piece in pieces]).cpu().numpy()

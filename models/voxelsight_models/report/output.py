@@ -5,6 +5,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -47,21 +48,31 @@ def _cell(picture: Array | None, side: int) -> Image.Image:
     )
 
 
-def write_grid(path: Path, rows: dict[str, list[Array | None]], title: str) -> None:
-    """Every target, in bands: the stimuli, and under them each method's pictures."""
-    count, step, margin = len(next(iter(rows.values()))), CELL + 2, 76
-    across, band = min(count, 12 if count <= 48 else ACROSS), len(rows) * step + 14
-    sheet = Image.new(
-        "RGB", (max(margin + across * step, 420), 28 + band * -(-count // across)), "white"
-    )
+def write_grid(
+    path: Path, rows: dict[str, list[Array | None]], title: str, conditions: list[str]
+) -> None:
+    """Every target, in bands: the stimuli, and under them each method's pictures.
+
+    `conditions` has each target's. Where they differ, each starts a band and is named above it.
+    """
+    across = min(len(conditions), 12 if len(conditions) <= 48 else ACROSS)
+    bands = []
+    for _, same in groupby(range(len(conditions)), conditions.__getitem__):
+        places = list(same)
+        bands += [places[start : start + across] for start in range(0, len(places), across)]
+    step, margin, heading = CELL + 2, 76, 18 if len(set(conditions)) > 1 else 0
+    height = heading + len(rows) * step + 14
+    sheet = Image.new("RGB", (max(margin + across * step, 420), 28 + height * len(bands)), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
     pen.text((4, 6), title, "black", font)
-    for line, (label, pictures) in enumerate(rows.items()):
-        for place, picture in enumerate(pictures):
-            top = 28 + place // across * band + line * step
-            sheet.paste(_cell(picture, CELL), (margin + place % across * step, top))
-            if place % across == 0:
-                pen.text((4, top + CELL // 2), label[:10], "black", font, "lm")
+    for number, places in enumerate(bands):
+        if heading:
+            pen.text((margin, 28 + number * height), conditions[places[0]][:60], "black", font)
+        for line, (label, pictures) in enumerate(rows.items()):
+            top = 28 + number * height + heading + line * step
+            pen.text((4, top + CELL // 2), label[:10], "black", font, "lm")
+            for column, place in enumerate(places):
+                sheet.paste(_cell(pictures[place], CELL), (margin + column * step, top))
     sheet.save(path, compress_level=1)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from voxelsight.catalogue.steps import STEPS
+from voxelsight.schemas.selection import SEEN
 from voxelsight.schemas.work import Summary
 from voxelsight_models.report.wording import Description
 
@@ -13,38 +14,64 @@ def _described(step: Summary) -> Description:
     return found
 
 
-def methods_paragraph(report: dict[str, Any]) -> str:
-    data, split = report["dataset"], report["split"]
-    first = (
+def _data(report: dict[str, Any]) -> list[str]:
+    """What there was, and what was trained on."""
+    data, conditions = report["dataset"], report["trained_on_conditions"]
+    sentences = [
         f"{'A simulated subject gave' if data['simulated'] else 'The data held'} "
         f"{data['trials']:,} trials of {data['stimuli']:,} stimuli over {data['voxels']:,} voxels."
-    )
-    trained = next((s["summary"] for s in report["steps"] if "train_trials" in s["summary"]), None)
-    sentences = [
-        first,
-        "Each voxel was z-scored within each session." * data["session_scaled"],
-        f"Models were fitted on {trained['train_trials']:,} training and "
-        f"{trained['validation_trials']:,} validation trials, with voxels scaled by the training "
-        "trials alone."
-        if trained
-        else "",
-        f"{report['training_copies_left_out']:,} training images were left out as near copies of "
-        "test images." * bool(report["training_copies_left_out"]),
-        "As a control, the training responses were shuffled."
-        * bool(trained and trained["shuffled"]),
-        *(_described(step).sentence for step in report["steps"]),
-        f"{len(report['targets']):,} pictures were reconstructed from {len(split['test']):,} test "
-        f"trials{', averaging repeats' * (len(split['test']) > len(report['targets']))}.",
     ]
-    if report["metrics"]:
+    if data["session_scaled"]:
+        sentences.append("Each voxel was z-scored within each session.")
+    summaries = (step["summary"] for step in report["steps"])
+    trained: Summary = next((summary for summary in summaries if "train_trials" in summary), {})
+    if trained:
         sentences.append(
-            "Two-way identification compared each picture with its own and every other test "
-            "stimulus, by the correlation of DINOv2 ViT-S/14 patch tokens "
-            f"(block 6, 112 px). Intervals come from {report['resamples']:,} bootstrap samples of "
-            "stimuli, and p-values from as many "
-            f"permutations{' within runs' * report['permuted_within_runs']}."
+            f"Models were fitted on {trained['train_trials']:,} training and "
+            f"{trained['validation_trials']:,} validation trials, with voxels scaled by the "
+            "training trials alone."
         )
-    sentences.append(f"All of this ran in Voxelsight {report['versions']['voxelsight']}.")
+    if conditions and {*conditions, *(t["condition"] for t in report["targets"])} != {SEEN}:
+        sentences.append(f"The training trials' conditions were: {', '.join(conditions)}.")
+    if copies := report["training_copies_left_out"]:
+        sentences.append(f"{copies:,} training images were left out as near copies of test images.")
+    if trained.get("shuffled"):
+        sentences.append("As a control, the training responses were shuffled.")
+    return sentences
+
+
+def _evaluation(report: dict[str, Any]) -> list[str]:
+    """What was reconstructed, and how it was judged."""
+    pictures, trials = len(report["targets"]), len(report["split"]["test"])
+    averaged = ", averaging repeats" if trials > pictures else ""
+    sentences = [f"{pictures:,} pictures were reconstructed from {trials:,} test trials{averaged}."]
+    if not report["metrics"]:
+        return sentences
+    if report["conditions"]:
+        sentences.append(f"Conditions were scored apart: {', '.join(report['conditions'])}.")
+    sentences += [
+        "Two-way identification compared each picture with its own and every other test stimulus, "
+        "by the correlation of DINOv2 ViT-S/14 patch tokens (block 6, 112 px).",
+        "Stimuli that looked alike, or were alike and adjacent in time, were grouped, which left "
+        f"{report['independent_stimuli']:,} groups of {report['test_stimuli']:,} stimuli.",
+        f"Intervals come from {report['resamples']:,} bootstrap samples of groups (Gaffke's bound "
+        "for percentages, else the symmetric bootstrap-t), and one-sided p-values from as many "
+        "permutations of groups, with category, brightness, colour and contrast regressed out.",
+    ]
+    if any(control["above_chance"] for control in report["time_controls"].values()):
+        sentences.append(
+            "A guess from each trial's time alone was above chance, so methods also had to beat it."
+        )
+    return sentences
+
+
+def methods_paragraph(report: dict[str, Any]) -> str:
+    sentences = [
+        *_data(report),
+        *(_described(step).sentence for step in report["steps"]),
+        *_evaluation(report),
+        f"All of this ran in Voxelsight {report['versions']['voxelsight']}.",
+    ]
     return " ".join(dict.fromkeys(filter(None, sentences)))
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,34 +10,56 @@ import numpy as np
 from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import CompareOptions
+from voxelsight.schemas.selection import SEEN
 from voxelsight.schemas.work import Summary, Work
-from voxelsight_models.evaluation.statistics import estimate
+from voxelsight_models.evaluation.intervals import Estimate, estimate, estimate_share
 from voxelsight_models.report import output
 
 RESAMPLES = 2000
 Cell = tuple[str, str, str]  # subject, condition, method
-Pooled = dict[str, dict[int, list[float]]]  # by metric and stimulus: a value for each seed or fold
 
 
-def _means(values: dict[int, list[float]]) -> dict[int, float]:
-    return {stimulus: float(np.mean(found)) for stimulus, found in values.items()}
+@dataclass
+class Pool:
+    """One row's values over its seeds and folds."""
+
+    values: dict[str, dict[int, list[float]]] = field(default_factory=dict)  # by metric, stimulus
+    groups: dict[int, str] = field(default_factory=dict)  # by stimulus; those of one are dependent
+
+    def add(self, metric: str, stimulus: int, group: str, value: float) -> None:
+        self.values.setdefault(metric, {}).setdefault(stimulus, []).append(value)
+        self.groups.setdefault(stimulus, group)
+
+    def means(self, metric: str) -> dict[int, float]:
+        return {s: float(np.mean(found)) for s, found in self.values.get(metric, {}).items()}
+
+    def estimate(self, by_stimulus: dict[int, float], share: bool = False) -> Estimate | None:
+        values, groups = list(by_stimulus.values()), [self.groups[s] for s in by_stimulus]
+        interval = estimate_share if share else estimate
+        return interval(np.array(values), np.array(groups), RESAMPLES)
 
 
-def _row(cell: Cell, pooled: Pooled, first: Pooled) -> Summary:
+def _pool(pools: dict[Cell, Pool], report: Summary, source: str, subject: str, label: str) -> None:
+    """Add a report's values. Trials that were not simply seen get rows of their own."""
+    for method, found in report["methods"].items():
+        for metric, values in found.get("per_image", {}).items():
+            for target, value in zip(report["targets"], values, strict=False):
+                met, stimulus = target.get("condition", SEEN), target["stimulus"]
+                cell = subject, label, method if met == SEEN else f"{method} ({met})"
+                if value is not None:
+                    group = f"{source} {target.get('group', stimulus)}"
+                    pools[cell].add(metric, stimulus, group, value)
+
+
+def _row(cell: Cell, pool: Pool, first: Pool, described: Summary) -> Summary:
     metrics, differences = {}, {}
-    for name, values in pooled.items():
-        ours, theirs = _means(values), _means(first.get(name, {}))
-        metrics[name] = estimate(np.array(list(ours.values())), RESAMPLES)
-        if first is not pooled:
-            differences[name] = estimate(
-                np.array([ours[s] - theirs[s] for s in ours if s in theirs]), RESAMPLES
-            )
+    for name in pool.values:
+        ours, theirs = pool.means(name), first.means(name)
+        metrics[name] = pool.estimate(ours, described[name]["percent"])
+        if first is not pool:
+            differences[name] = pool.estimate({s: ours[s] - theirs[s] for s in ours if s in theirs})
     labels = dict(zip(("subject", "condition", "method"), cell, strict=True))
-    return labels | {
-        "stimuli": max(map(len, pooled.values())),
-        "metrics": metrics,
-        "differences": differences,
-    }
+    return labels | {"stimuli": len(pool.groups), "metrics": metrics, "differences": differences}
 
 
 def compare(work: Work[CompareOptions]) -> Summary:
@@ -45,24 +68,18 @@ def compare(work: Work[CompareOptions]) -> Summary:
         raise InputError(
             f"There are {len(sources)} reports but {len(cells)} cells. Each report needs one."
         )
-    pooled: dict[Cell, Pooled] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    pooled: dict[Cell, Pool] = defaultdict(Pool)
     described, warnings, experiments = Summary(), list[str](), []
     for source, cell in zip(sources, cells, strict=True):
         report = json.loads((source.path / "report.json").read_bytes())
         described |= report["metrics"]
         warnings += report["warnings"]
         experiments.append(cell.model_dump() | {"id": source.id, "seed": source.seed})
-        for method, found in report["methods"].items():
-            for name, values in found.get("per_image", {}).items():
-                for target, value in zip(report["targets"], values, strict=False):
-                    if value is not None:
-                        pooled[cell.subject, cell.condition, method][name][
-                            target["stimulus"]
-                        ].append(value)
-    firsts: dict[tuple[str, str], Pooled] = {}
+        _pool(pooled, report, source.id, cell.subject, cell.condition)
+    firsts: dict[tuple[str, str], Pool] = {}
     rows = [
-        _row(cell, values, firsts.setdefault((cell[0], cell[2]), values))
-        for cell, values in pooled.items()
+        _row(cell, pool, firsts.setdefault((cell[0], cell[2]), pool), described)
+        for cell, pool in pooled.items()
     ]
     content = {
         "format": STEPS["compare"].format,

@@ -1,30 +1,40 @@
 """The report on one or more methods' reconstructions, as a step."""
 
+import platform
 import shutil
 from dataclasses import asdict
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import torch
 
+from voxelsight import __version__
 from voxelsight.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
-from voxelsight.schemas.selection import ENCODER_STIMULI
+from voxelsight.schemas.selection import ENCODER_STIMULI, NO_IMAGE
 from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data.dataset import Array, Dataset
+from voxelsight_models.compute import best_compute
 from voxelsight_models.evaluation.reliability import reliability
-from voxelsight_models.report import findings, output, prose
+from voxelsight_models.report import output, prose
+from voxelsight_models.report.conditions import evaluate_each
+from voxelsight_models.report.findings import Baselines
 from voxelsight_models.results import Result
 from voxelsight_models.steps.inputs import (
-    copies_of_tests,
     dataset_of,
-    prints_in,
+    duplicates_of_tests,
     sides_of,
+    thumbnails_in,
     training_stimuli,
 )
 
 SIMULATED = "This subject is simulated. These pictures say nothing about any real brain."
+TIME_TELLS = (
+    "The time of a test trial says something of its image, so slow noise alone can score above "
+    "chance here. The verdict allows for that, and the scores do not."
+)
 
 
 def _open(work: Work[ReportOptions]) -> tuple[list[Result], Result | None]:
@@ -57,102 +67,139 @@ def _training_images(
     mean = np.rint(
         sum(dataset.images[row].astype(np.float32) for row in train) / np.float32(len(train))
     ).astype(np.uint8)
-    prints = torch.from_numpy(prints_in(source.path)).flatten(1).float()
-    nearest = torch.cdist(prints[shown], prints[train]).argmin(1).tolist()
+    thumbnails = torch.from_numpy(thumbnails_in(source.path)).flatten(1).float()
+    nearest = torch.cdist(thumbnails[shown], thumbnails[train]).argmin(1).tolist()
     return mean, [
         dataset.images[train[place]] if s >= 0 else None
         for s, place in zip(shown, nearest, strict=True)
     ]
 
 
-def _warnings(work: Work[ReportOptions], results: list[Result], trained: int) -> list[str]:
-    summary = work.one("dataset").summary
-    seen = max(result.source.summary["seen_in_training"] for result in results)
-    found = [
-        SIMULATED * summary["simulated"],
-        "This is a control: the training responses were paired with the wrong images."
-        * any(s["summary"].get("shuffled") for r in results for s in r.source.summary["steps"]),
-        f"{seen:,} of the test stimuli were also training stimuli, which inflates every score."
-        * bool(seen),
-        f"With {trained} training stimuli, bvrm and hybrid run only on request: their encoder "
-        f"needs about {ENCODER_STIMULI}." * (0 < trained < ENCODER_STIMULI),
-        *summary["warnings"],
-    ]
-    return list(filter(None, found))
+def _warnings(
+    work: Work[ReportOptions], results: list[Result], trained: int, findings: Summary
+) -> list[str]:
+    summary, found = work.one("dataset").summary, []
+    if summary["simulated"]:
+        found.append(SIMULATED)
+    if any(step["summary"].get("shuffled") for r in results for step in r.steps.values()):
+        found.append("This is a control: the training responses were paired with the wrong images.")
+    if seen := max(result.source.summary["seen_in_training"] for result in results):
+        found.append(
+            f"{seen:,} of the test stimuli were also training stimuli, which inflates every score."
+        )
+    for part in findings["conditions"].values() or [findings]:
+        if any(control["above_chance"] for control in part["time_controls"].values()):
+            found.append(TIME_TELLS)
+    if 0 < trained < ENCODER_STIMULI:
+        found.append(
+            f"With {trained} training stimuli, bvrm and hybrid run only on request: their encoder "
+            f"needs about {ENCODER_STIMULI}."
+        )
+    return [*dict.fromkeys(found), *summary["warnings"]]
+
+
+def _copies_left_out(result: Result, test_hashes: set[str]) -> Summary:
+    """Copies among the extra images that were kept out: of test stimuli, and of any stimulus."""
+    lists = [step["summary"].get("copies_left_out", []) for step in result.steps.values()]
+    skipped = sum(target.get("copies_skipped", 0) for target in result.targets)
+    return {
+        "test_copies_left_out": skipped
+        + max((sum(h in test_hashes for h in hashes) for hashes in lists), default=0),
+        "copies_left_out": skipped + max(map(len, lists), default=0),
+    }
+
+
+def _versions() -> Summary:
+    compute = best_compute()
+    found = {"voxelsight": __version__, "python": platform.python_version()}
+    found |= {name: version(name) for name in ("torch", "timm", "numpy")}
+    return found | {
+        "device": torch.cuda.get_device_name() if compute.cuda else "CPU",
+        "precision": str(compute.dtype),
+    }
+
+
+def _content(
+    work: Work[ReportOptions], dataset: Dataset, results: list[Result], baselines: Baselines
+) -> Summary:
+    """Of report.json."""
+    source, trials = work.one("dataset"), dataset.trials
+    findings = evaluate_each(dataset, results, baselines, work.options, work.seed, work.monitor)
+    targets, methods, train = findings["targets"], findings["methods"], training_stimuli(work)
+    test_hashes = {trials.hashes[t["stimulus"]] for t in targets if t["stimulus"] != NO_IMAGE}
+    for result in results:
+        methods[result.method] |= _copies_left_out(result, test_hashes) | {
+            "model": result.source.summary["model"],
+            "targets": result.targets,
+        }
+    steps = list(
+        {step["key"]: step for r in results for step in r.source.summary["steps"]}.values()
+    )
+    sides, test = sides_of(work), sorted(row for target in targets for row in target["rows"])
+    content = findings | {
+        "format": STEPS["report"].format,
+        "warnings": _warnings(work, results, len(train), findings),
+        "test_copies_left_out": max(method["test_copies_left_out"] for method in methods.values()),
+        "dataset": source.summary | {"id": source.id, "name": source.name, "key": source.key},
+        "selection": work.selection.model_dump(include={"regions", "shuffle", "tuning"}),
+        "split": asdict(sides) | {"test": test},
+        "trained_on_conditions": sorted(set(map(trials.condition_of, baselines.train))),
+        "training_copies_left_out": len(duplicates_of_tests(work).keys() - set(train)),
+        "reliability": reliability(dataset, test) or reliability(dataset, sides.train),
+        "steps": steps,
+        "seed": work.seed,
+        "resamples": work.options.resamples,
+        "versions": _versions(),
+        "departures": prose.departures(steps),
+    }
+    return content | {"methods_paragraph": prose.methods_paragraph(content)}
 
 
 def _table(report: Summary) -> list[list[Any]]:
-    rows: list[list[Any]] = [["method", "stimulus", "trials", *report["metrics"]]]
+    """Of metrics.csv. The condition, where there are several, is the last column."""
+    last = ["condition"] if report["conditions"] else []
+    rows: list[list[Any]] = [["method", "stimulus", "trials", *report["metrics"], *last]]
     for method, found in report["methods"].items():
         columns = [found["per_image"][name] for name in report["metrics"]]
         for target, *values in zip(report["targets"], *columns, strict=False):
-            rows.append([method, target["name"], len(target["rows"]), *values])
+            labels = [target[name] for name in last]
+            rows.append([method, target["name"], len(target["rows"]), *values, *labels])
     return rows
+
+
+def _brief(methods: dict[str, Summary]) -> dict[str, Summary]:
+    """What a job's summary says of each method."""
+    keys = ("model", "verdict", "reason", "p_value", "metrics", "test_copies_left_out")
+    brief = {name: {k: found[k] for k in keys if k in found} for name, found in methods.items()}
+    for name, found in methods.items():
+        if "against_ridge" in found:
+            brief[name]["against_ridge"] = found["against_ridge"]["sentence"]
+    return brief
 
 
 def report(work: Work[ReportOptions]) -> Summary:
     dataset, source, out = dataset_of(work), work.one("dataset"), work.out
-    results, floor = _open(work)
-    targets = [
-        {name: target[name] for name in ("name", "stimulus", "rows")}
-        for target in results[0].targets
-    ]
-    shown = [target["stimulus"] for target in targets]
-    train = training_stimuli(work)
-    mean, nearest = _training_images(source, dataset, train, shown)
-    general, methods = findings.evaluate(
-        dataset, results, floor, mean, work.options, work.seed, work.monitor
-    )
-    test_hashes = {dataset.trials.hashes[stimulus] for stimulus in shown if stimulus >= 0}
-    for result in results:
-        methods[result.method] |= {
-            "model": result.source.summary["model"],
-            "targets": result.targets,
-        }
-        methods[result.method] |= findings.accuracies(result) | findings.copies_left_out(
-            result, test_hashes
-        )
-        shutil.copytree(result.source.path / result.method, out / result.method)
-        shutil.copyfile(result.source.path / "reconstructions.npy", out / f"{result.method}.npy")
-    steps = list(
-        {
-            step["key"]: step for result in results for step in result.source.summary["steps"]
-        }.values()
-    )
-    sides = sides_of(work)
-    split = asdict(sides) | {"test": sorted(row for target in targets for row in target["rows"])}
-    content = general | {
-        "format": STEPS["report"].format,
-        "methods": methods,
-        "warnings": _warnings(work, results, len(train)),
-        "test_copies_left_out": max(method["test_copies_left_out"] for method in methods.values()),
-        "dataset": source.summary | {"id": source.id, "name": source.name, "key": source.key},
-        "selection": work.selection.model_dump(include={"regions", "shuffle", "tuning"}),
-        "split": split,
-        "training_copies_left_out": len(copies_of_tests(work).keys() - set(train)),
-        "targets": targets,
-        "reliability": reliability(dataset, split["test"]) or reliability(dataset, sides.train),
-        "steps": steps,
-        "seed": work.seed,
-        "resamples": work.options.resamples,
-        "versions": findings.versions(),
-        "departures": prose.departures(steps),
-    }
-    content["methods_paragraph"] = prose.methods_paragraph(content)
+    results, ridge = _open(work)
+    shown, sides = [target["stimulus"] for target in results[0].targets], sides_of(work)
+    mean, nearest = _training_images(source, dataset, training_stimuli(work), shown)
+    baselines = Baselines(sides.train + sides.validation, mean, ridge)
+    content = _content(work, dataset, results, baselines)
 
     work.monitor.progress(1, "writing the report")
-    gallery: dict[str, list[Array | None]] = (
-        {"stimulus": [dataset.images[s] if s >= 0 else None for s in shown]} if test_hashes else {}
-    )
-    gallery |= {result.method: list(result.pictures) for result in results}
-    title = (
-        "Reconstructions from a simulated subject"
-        if source.summary["simulated"]
-        else "Reconstructions"
-    )
+    gallery: dict[str, list[Array | None]] = {}
+    if max(shown) != NO_IMAGE:
+        gallery["stimulus"] = [None if s == NO_IMAGE else dataset.images[s] for s in shown]
+    for result in results:
+        gallery[result.method] = list(result.pictures)
+        shutil.copytree(result.source.path / result.method, out / result.method)
+        shutil.copyfile(result.source.path / "reconstructions.npy", out / f"{result.method}.npy")
+    title = "Reconstructions"
+    if source.summary["simulated"]:
+        title += " from a simulated subject"
+    conditions = [target["condition"] for target in content["targets"]]
     output.write_json(out / "report.json", content)
     output.write_csv(out / "metrics.csv", _table(content))
-    output.write_grid(out / "grid.png", gallery, title)
+    output.write_grid(out / "grid.png", gallery, title, conditions)
     output.write_page(
         out / "report.html",
         "report.html",
@@ -161,12 +208,9 @@ def report(work: Work[ReportOptions]) -> Summary:
         results=results,
         gallery=gallery | {"nearest training": nearest},
     )
-    brief = ("model", "verdict", "reason", "p_value", "metrics", "test_copies_left_out")
     return {
         "warnings": content["warnings"],
         "test_copies_left_out": content["test_copies_left_out"],
-        "methods": {
-            name: {key: found[key] for key in brief if key in found}
-            for name, found in methods.items()
-        },
+        "methods": _brief(content["methods"]),
+        "conditions": {name: _brief(c["methods"]) for name, c in content["conditions"].items()},
     }
