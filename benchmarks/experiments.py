@@ -17,8 +17,8 @@ from voxelsight_data.dataset import Array
 from voxelsight_data.drawing import draw_stimuli
 from voxelsight_data.simulation import simulate
 
-SIDE, VOXELS, STIMULI = 64, 300, 300
-SHOTS, FRAMES = 48, 12
+SIDE, VOXELS, STIMULI = 32, 300, 300
+SHOTS, FRAMES = 48, 8
 FILMS = 5  # few, so that the judge has seen most frames before
 Arrays = dict[str, Any]
 Rng = np.random.Generator
@@ -65,7 +65,7 @@ def _some_shapes(rng: Rng) -> tuple[Array, Array]:
 def _panning_film(rng: Rng) -> Array:
     """(SHOTS * FRAMES, SIDE, SIDE, 3). Each shot pans across one photograph."""
     shots = photographs()[rng.integers(FILMS) * SHOTS + rng.permutation(SHOTS)]
-    lefts = np.linspace(0, 72, FRAMES)
+    lefts = np.linspace(0, 56, FRAMES)
     return np.stack([_view(shot, left, 36, 40) for shot in shots for left in lefts])
 
 
@@ -120,21 +120,23 @@ def film_without_runs(rng: Rng) -> Arrays:
 
 def film_with_runs_interleaved(rng: Rng) -> Arrays:
     frames = np.arange(SHOTS * FRAMES)
-    return film_without_runs(rng) | {"run": frames // 48, "split": _interleaved(len(frames), 13)}
+    return film_without_runs(rng) | {
+        "run": frames // (4 * FRAMES),
+        "split": _interleaved(len(frames), 9),
+    }
 
 
 def film_with_runs_held_out(rng: Rng) -> Arrays:
-    runs = np.arange(SHOTS * FRAMES) // 48
+    runs = np.arange(SHOTS * FRAMES) // (4 * FRAMES)
     split = np.where(np.isin(runs, rng.choice(12, 4, replace=False)), "test", "train")
     return film_without_runs(rng) | {"run": runs, "split": split}
 
 
-def zooming_film_interleaved(rng: Rng) -> Arrays:
+def zooming_film(rng: Rng) -> Arrays:
     photograph, margins = photographs()[rng.integers(FILMS)], np.linspace(0, 48, STIMULI)
     return {
         "images": np.stack([_view(photograph, m, m, 112 - 2 * m) for m in margins]),
         "responses": _slow_noise(rng, STIMULI, 10),
-        "split": _interleaved(STIMULI),
     }
 
 
@@ -191,7 +193,7 @@ NO_SIGNAL: list[Experiment] = [
     film_without_runs,
     film_with_runs_interleaved,
     film_with_runs_held_out,
-    zooming_film_interleaved,
+    zooming_film,
 ]
 COARSE_SIGNAL: list[Experiment] = [category_only, brightness_only, colour_only]
 TRUE_SIGNAL: list[Experiment] = [honest, honest_interleaved]

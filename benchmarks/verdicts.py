@@ -1,6 +1,6 @@
 """How often the verdict and its intervals are wrong, where the right answer is known."""
 
-import shutil
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import torch
 
 from benchmarks import experiments
 from benchmarks.direct import Direct
+from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
 from voxelsight.schemas.work import Work
 from voxelsight_data.dataset import Array, Dataset, pixel_hash
@@ -21,7 +22,7 @@ from voxelsight_models.regression import correlate
 from voxelsight_models.results import Result
 from voxelsight_models.steps.inputs import sides_of
 
-SEEDS, SAMPLES = 100, 1000
+SEEDS, HONEST_SEEDS, SAMPLES = 100, 20, 1000
 RESAMPLES = ReportOptions().resamples
 LEVELS = (0.01, 0.05, 0.25)
 
@@ -51,7 +52,6 @@ def ridge_on(
 
     Returns the pictures, their stimuli, the design, and the similarities (targets, stimuli).
     """
-    folder.mkdir(parents=True)
     np.savez(folder / "lab.npz", **arrays)
     direct = Direct(folder)
     imported = direct.step("import-dataset", files=[folder / "lab.npz"])
@@ -63,7 +63,6 @@ def ridge_on(
     design = Design.of(dataset, sides.train + sides.validation, targets, judge)
     stimuli = dataset.images[design.stimuli]
     similarity = judged_features(result.pictures) @ judge.features(stimuli).T
-    shutil.rmtree(folder)
     return result.pictures, stimuli, design, similarity.cpu().numpy()
 
 
@@ -71,15 +70,20 @@ def verdicts_of(experiment: experiments.Experiment, seeds: range, folder: Path) 
     judge, found = RememberingJudge(), []
     for seed in seeds:
         arrays = experiment(np.random.default_rng(seed))
-        *_, design, similarity = ridge_on(arrays, folder / "experiment", judge)
-        found.append(decide(similarity, design, RESAMPLES))
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            try:
+                *_, design, similarity = ridge_on(arrays, Path(own), judge)
+                found.append(decide(similarity, design, RESAMPLES))
+            except InputError as error:
+                found.append(Verdict("refused", str(error)))
     return found
 
 
 def verdicts(folder: Path) -> None:
-    """Every kind of experiment under 100 seeds."""
+    """Each kind of experiment that must not pass under 100 seeds, and the honest ones under 20."""
     for experiment in experiments.NO_SIGNAL + experiments.COARSE_SIGNAL + experiments.TRUE_SIGNAL:
-        found = verdicts_of(experiment, range(SEEDS), folder)
+        seeds = HONEST_SEEDS if experiment in experiments.TRUE_SIGNAL else SEEDS
+        found = verdicts_of(experiment, range(seeds), folder)
         print(experiment.__name__, dict(Counter(verdict.verdict for verdict in found)))
         for name in ("p_value", "p_any"):
             values = np.array([getattr(verdict, name) or 1 for verdict in found])
@@ -114,7 +118,7 @@ def intervals(folder: Path) -> None:
     """Coverage, with ridge's pictures of 600 photographs as the population."""
     judge, weaker = RememberingJudge(), None
     for signal in (0.0, 0.3, 0.9):
-        pictures, stimuli, _, similarity = ridge_on(experiments.survey(signal), folder / "x", judge)
+        pictures, stimuli, _, similarity = ridge_on(experiments.survey(signal), folder, judge)
         made, true = (torch.from_numpy(images).flatten(1) / 255 for images in (pictures, stimuli))
         identified = two_way(similarity, np.arange(len(similarity)))
         others = {"pixel r": correlate(made, true, 1), "MSE": (made - true).square().mean(1)}
