@@ -237,10 +237,7 @@ class Client:
         stored = Job(**self.request("GET", route("models", model)))
         summary = stored.summary or {}
         about = summary["summary"] if stored.kind == "import-model" else summary
-        expected = {
-            "space": about.get("space"),
-            "zscore_sessions": about.get("session_scaled", True),
-        }
+        expected = {"space": about.get("space")}
         dataset = self.dataset(responses, new_trials=True, **expected | data)
         pictures = self.submit(
             "reconstruct", {"dataset": dataset, "model": stored}, {"repeats": repeats}

@@ -27,8 +27,6 @@ from voxelsight_data.splitting import split_trials
 from voxelsight_data.trial_table import SPLITS, Table, read_tables
 from voxelsight_data.writing import read_pieces, write_images, write_npy, write_responses
 
-MIN_SESSION = 5  # different images
-
 
 @dataclass(frozen=True)
 class Uploads:
@@ -181,16 +179,14 @@ def _store_images(
     )
 
 
-def _check_sessions(session: list[str], trials: Trials, options: ImportOptions) -> None:
-    """Z-scoring the repeats of one image would leave nothing of it."""
-    shown = [-1 - row if s == NO_IMAGE else s for row, s in enumerate(trials.stimulus)]
-    distinct = Counter(label for label, _ in set(zip(session, shown, strict=True)))
-    count, label = min((count, label) for label, count in distinct.items())
-    if count < (MIN_SESSION if options.new_trials else min(MIN_SESSION, len(set(shown)))):
-        raise InputError(
-            f"Session {label!r} shows only {count} different images, too few to z-score.\n"
-            "Give all of its trials, correct the session column, or pass --no-zscore-sessions."
-        )
+def _sessions_and_runs(
+    columns: dict[str, list[str]], options: ImportOptions
+) -> tuple[list[str] | None, list[str] | None]:
+    """Runs are unique across sessions. Sessions that are not to be corrected only group trials."""
+    session, run = columns.get("session"), columns.get("run")
+    if session and run:
+        run = [f"{a}/{b}" for a, b in zip(session, run, strict=True)]
+    return (session, run) if options.zscore_sessions else (None, run or session)
 
 
 def import_dataset(
@@ -216,13 +212,13 @@ def import_dataset(
         )
     else:
         np.save(folder / "images.npy", np.empty((0, 1, 1, 3), np.uint8))
-    session, run = columns.get("session"), columns.get("run")
+    session, run = _sessions_and_runs(columns, options)
     stimulus = [stimulus_of.get(row, NO_IMAGE) for row in shown]
     trials = Trials(
         stimulus=stimulus,
         split=[],
         session=session,
-        run=[f"{a}/{b}" for a, b in zip(session, run, strict=True)] if session and run else run,
+        run=run,
         onset=read_onsets(columns),
         category=columns.get("category"),
         condition=read_conditions(columns, stimulus),
@@ -237,14 +233,9 @@ def import_dataset(
         )
     trials.split = split_trials(trials, columns.get("split"), (table or recording).name, options)
 
-    sessions = None
-    if session and options.zscore_sessions:
-        _check_sessions(session, trials, options)
-        sessions = np.unique(session, return_inverse=True)[1]
     usable, dropped = write_responses(
         recording,
         kept,
-        sessions,
         not options.new_trials,
         scratch.new_path(),
         folder / "responses.npy",
@@ -259,7 +250,6 @@ def import_dataset(
         space=recording.space,
         ids=recording.ids[usable].tolist(),
         rois=rois or {"all": list(range(usable.sum()))},
-        session_scaled=sessions is not None,
     )
     save_tables(folder, trials, voxels)
     listed = Counter(table.roles if table else roles)

@@ -67,13 +67,12 @@ def write_images(
 def write_responses(
     recording: Recording,
     kept: Array,
-    sessions: Array | None,
     drop_constant: bool,
     raw: Path,
     path: Path,
     monitor: Monitor,
 ) -> tuple[Array, dict[str, int]]:
-    """Write the `kept` trials, z-scored within `sessions` if given, by way of the file `raw`.
+    """Write the `kept` trials in their own units, by way of the file `raw`.
 
     Returns which voxels were usable, and how many were not.
     """
@@ -95,8 +94,6 @@ def write_responses(
                 monitor.progress(done / len(kept), "reading responses")
 
     write_npy(raw, (trials, voxels), np.float32, source())
-    groups = np.zeros(trials, int) if sessions is None else sessions
-    sums, squares = np.zeros((2, groups.max() + 1, voxels))
     low, high = np.full(voxels, np.inf), np.full(voxels, -np.inf)
     with np.errstate(invalid="ignore"):
         for rows, piece in read_pieces(raw):
@@ -107,10 +104,6 @@ def write_responses(
                     f"Trial {trial:,} (from 0) of {recording.name} is all NaN.\n"
                     "Remove it, or give it the split `exclude`."
                 )
-            for group in np.unique(groups[rows]) if sessions is not None else []:
-                values = piece[groups[rows] == group].astype(np.float64)
-                sums[group] += values.sum(0)
-                squares[group] += np.einsum("tv,tv->v", values, values)
     finite = np.isfinite(low) & np.isfinite(high)
     usable = finite & ((high > low) | (not drop_constant))
     if not usable.any():
@@ -118,21 +111,10 @@ def write_responses(
             f"Every voxel of {recording.name} is constant, or holds NaN in some trial.\n"
             "Check the file and the mask."
         )
-    counts = np.bincount(groups)[:, None]
-    mean = sums[:, usable] / counts
-    spread = np.sqrt(np.maximum(squares[:, usable] / counts - mean**2, 0))
-    spread[spread <= 1e-6 * np.abs(mean)] = np.inf  # constant within this session
-
-    def cleaned() -> Iterator[Array]:
-        for rows, piece in read_pieces(raw):
-            piece = piece if usable.all() else piece.compress(usable, 1)
-            for group in np.unique(groups[rows]) if sessions is not None else []:
-                piece[groups[rows] == group] = (
-                    piece[groups[rows] == group] - mean[group]
-                ) / spread[group]
-            yield piece
-
-    write_npy(path, (trials, usable.sum()), np.float32, cleaned())
+    cleaned = (
+        piece if usable.all() else piece.compress(usable, 1) for _, piece in read_pieces(raw)
+    )
+    write_npy(path, (trials, usable.sum()), np.float32, cleaned)
     return usable, {
         "nan_voxels": int((~finite).sum()),
         "constant_voxels": int((finite & ~usable).sum()),

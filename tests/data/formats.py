@@ -252,7 +252,6 @@ def _nsd(lab, save):
         "images": hdf5(lab, "nsd_stimuli.hdf5", imgBrick=IMAGES[..., None].repeat(3, 3)),
         "mask": mask(lab),
         "subject": "subj02",
-        "zscore_sessions": False,
     }
 
 

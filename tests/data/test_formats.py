@@ -42,10 +42,15 @@ def test_an_atlas_gives_regions_by_code(lab, held_as):
     assert lab.summary["areas"] == {"hV4": "V4, early"}
 
 
-def test_sessions_are_each_z_scored(lab):
-    dataset = lab.load(**formats.nsd_nifti(lab) | {"zscore_sessions": True})
-    expected = np.vstack([(half - half.mean(0)) / half.std(0) for half in np.split(RESPONSES, 2)])
-    np.testing.assert_allclose(dataset.responses, expected, atol=1e-5)
+def test_sessions_are_labelled_and_keep_their_units(lab):
+    dataset = lab.load(**formats.nsd_nifti(lab))
+    assert_is_the_dataset(dataset)
+    assert dataset.trials.session == ["session01"] * 7 + ["session02"] * 7
+
+
+def test_sessions_that_are_not_to_be_corrected_count_as_runs(lab):
+    trials = lab.load(**formats.nsd_nifti(lab), zscore_sessions=False).trials
+    assert (trials.session, trials.run) == (None, ["session01"] * 7 + ["session02"] * 7)
 
 
 def test_nan_and_constant_voxels_are_dropped_and_counted(lab):

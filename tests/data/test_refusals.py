@@ -179,9 +179,3 @@ def test_a_gifti_file_of_some_vertices(lab):
     nibabel.save(nibabel.GiftiImage(darrays=[nodes, *rows]), lab.folder / "sparse.gii")
     with pytest.raises(InputError, match="lists only some vertices"):
         lab.load(**formats.beside(lab, lab.folder / "sparse.gii"))
-
-
-def test_a_session_of_one_images_repeats(lab):
-    file = lab.npz("d.npz", responses=RESPONSES, images=IMAGES, stimulus=[0] * 14, session=[1] * 14)
-    with pytest.raises(InputError, match="shows only 1 different images"):
-        lab.load(file, new_trials=True)

@@ -20,7 +20,7 @@ RELEASES = {"0.1.0": "09a04ad626c911fb9c059ab365191a3679254fc1"}
 PACKAGES = ("client", "api", "worker", "models", "data", "store", "migrations")
 
 
-def make_home(commit, folder):
+def run_release(commit, folder, *arguments):
     """The repository holds no weights, so the release's own code makes the models."""
     if not (ROOT / ".git").exists():
         pytest.skip("this is no clone, so the releases' code is not at hand")
@@ -28,8 +28,12 @@ def make_home(commit, folder):
     archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     subprocess.run(["tar", "-x"], input=archive, cwd=code, check=True)
     env = os.environ | {"PYTHONPATH": os.pathsep.join(str(code / name) for name in PACKAGES)}
-    command = [sys.executable, "-m", "tests.stored.make_home", folder]
-    subprocess.run(command, cwd=code, env=env, check=True)
+    subprocess.run([sys.executable, *arguments], cwd=code, env=env, check=True)
+    return code
+
+
+def make_home(commit, folder):
+    code = run_release(commit, folder, "-m", "tests.stored.make_home", folder)
     made = json.loads((folder / "made.json").read_text())
     assert Path(made["by"]).is_relative_to(code)
     return [Job(**job) for job in made["jobs"]]

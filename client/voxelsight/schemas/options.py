@@ -88,7 +88,10 @@ class ImportOptions(ImageOptions):
         None, ge=0, le=1, description="The number of the first image, when the table does not tell."
     )
     roi_names: Names = Field([], description="A name for each file of the `rois` input.")
-    zscore_sessions: bool = Field(True, description="Z-score each voxel within each session.")
+    zscore_sessions: bool = Field(
+        True,
+        description="Correct each session's offset and gain. If not, sessions count only as runs.",
+    )
     allow_overlap: bool = Field(False, description="Accept an image, or a near copy, on two sides.")
     space: Name | None = Field(
         None, description="A model's `space`, which settles how new trials are turned."
