@@ -5,9 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
-from voxelsight.schemas.selection import NO_IMAGE
+from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, SEEN
 
-SEEN, IMAGINED = "seen", "imagined"
 CONDITION_COLUMNS = ("condition", "trial_type")
 SEEN_WORDS = re.compile(r"see(n|ing)?|perceiv(e|ed|ing)|percept(ion|ual)?|view(ed|ing)|vision")
 IMAGINED_WORDS = re.compile(r"\b(imagery|imagin(e|ed|ing|ation|ary)|visuali[sz](e|ed|ing))\b")

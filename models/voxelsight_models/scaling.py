@@ -9,8 +9,7 @@ from pydantic import BaseModel, PrivateAttr
 from torch import Tensor
 
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.selection import NO_IMAGE
-from voxelsight_data.conditions import IMAGINED
+from voxelsight.schemas.selection import IMAGINED, NO_IMAGE
 from voxelsight_data.dataset import Array, Dataset, pixel_hash
 from voxelsight_models.sessions.corrections import (
     MAX_TRIALS,

@@ -6,8 +6,8 @@ import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.selection import IMAGINED, SEEN
 from voxelsight_data.arrays import Container, text
-from voxelsight_data.conditions import IMAGINED, SEEN
 from voxelsight_data.dataset import pixel_hash
 from voxelsight_data.recording import Recording, from_arrays
 from voxelsight_data.trial_table import Table
