@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from voxelsight.cards import visible_cards
 from voxelsight.schemas.resources import UNFINISHED, Proved
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Job, Worker, now
@@ -23,11 +22,6 @@ class Device:
     proof: Proved
     name: str = "CPU"
     problem: str | None = None  # why a card that is present goes unused, and the remedy
-
-
-def gpus() -> dict[str, str]:
-    """The name of each visible GPU, by its value for CUDA_VISIBLE_DEVICES. Needs no torch."""
-    return {card.id: card.name for card in visible_cards()}
 
 
 def announce(store: Store, name: str, device: Device, queues: list[str], job: str | None) -> None:
