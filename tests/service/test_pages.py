@@ -75,4 +75,4 @@ def test_sign_in_watch_a_job_cancel_it_and_open_a_report(service, subject_file, 
     browser.get(f"{service.url}/#jobs/{report.id}")
     see("#open").click()
     browser.switch_to.frame(see("iframe"))
-    see("h3", lambda element: element.text.startswith("ridge: "))
+    see(".card", lambda element: element.text.startswith("ridge: "))
