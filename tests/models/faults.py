@@ -13,6 +13,8 @@ import torch
 
 from tests.models.pretend_gpu import PretendGraph, pretend_gpu
 from voxelsight_models import stepping
+from voxelsight_models.compute import Compute
+from voxelsight_models.priors import biggan
 from voxelsight_worker import runner
 
 
@@ -91,6 +93,12 @@ def cublas_is_full(patch):
 def _kernel(patch, function):
     from voxelsight_models.priors import kernel
 
+    def without_fp16(compute):  # which is slow on a CPU
+        return [variant for variant in variants(compute) if variant.name != "BigGAN in fp16"]
+
+    variants = biggan.variants
+    patch.setattr(biggan, "variants", without_fp16)
+    patch.setattr(Compute, "batch", lambda *_: 4)
     patch.setattr(kernel, "fused_conv", function)
 
 

@@ -1,5 +1,7 @@
 """A fast path that raises or disagrees changes nothing but the speed, and says so."""
 
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -12,7 +14,7 @@ from voxelsight.schemas.work import Monitor
 from voxelsight_models import weights
 from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.fallbacks import Watch, watching
-from voxelsight_models.memory import is_out_of_memory
+from voxelsight_models.memory import is_out_of_memory, release_memory
 from voxelsight_models.priors import biggan
 from voxelsight_models.stepping import COMPILER, GRAPH, Training
 from voxelsight_models.training import train
@@ -79,13 +81,7 @@ def package():
 def test_biggan_goes_on_past_a_broken_kernel_and_tells_each_job(
     package, monkeypatch, fault, reason
 ):
-    def without_fp16(compute):  # which is slow on a CPU
-        return [variant for variant in variants(compute) if variant.name != "BigGAN in fp16"]
-
     pytest.importorskip("triton")
-    variants = biggan.variants
-    monkeypatch.setattr(biggan, "variants", without_fp16)
-    monkeypatch.setattr(Compute, "batch", lambda *_: 4)
     fault(monkeypatch)
     with pretend_gpu(monkeypatch, True, GIB):
         network = biggan.CheckedBigGan(package, best_compute())
@@ -145,3 +141,13 @@ def test_each_way_to_say_that_a_gpu_is_full_is_recognised_even_behind_another_er
 )
 def test_other_errors_are_not_taken_for_a_full_gpu(error):
     assert not is_out_of_memory(error)
+
+
+def test_cudas_cache_is_emptied_after_cycles_have_let_go_of_their_tensors(monkeypatch):
+    cycle = [torch.ones(1)]
+    cycle.append(cycle)
+    tensor, left = weakref.ref(cycle[0]), []
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: left.append(tensor()))
+    del cycle
+    release_memory()
+    assert left == [None]

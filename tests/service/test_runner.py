@@ -6,6 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from benchmarks.seeded import add_seeded
+from tests.conftest import SMALL_SUBJECT
 from tests.service.conftest import ENDLESS
 from voxelsight.schemas.resources import JobRequest
 from voxelsight_models.stepping import COMPILER, GRAPH
@@ -46,6 +48,16 @@ def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("VOXELSIGHT_HOME", str(tmp_path))
 
 
+def break_runners(patch, fault):
+    """They get a pretend GPU, with this fault."""
+
+    def command(_, descriptor):
+        return [sys.executable, "-m", "tests.models.faults", fault, descriptor]
+
+    patch.chdir(Path(__file__).parents[2])
+    patch.setattr(process, "server_command", command)
+
+
 @pytest.mark.parametrize(
     ("fault", "path", "reason"),
     [
@@ -59,11 +71,7 @@ def own_home(tmp_path, monkeypatch):
 def test_a_job_succeeds_without_a_broken_fast_path_and_says_so(
     tmp_path, monkeypatch, fault, path, reason
 ):
-    def broken_runner(_, descriptor):
-        return [sys.executable, "-m", "tests.models.faults", fault, descriptor]
-
-    monkeypatch.chdir(Path(__file__).parents[2])
-    monkeypatch.setattr(process, "server_command", broken_runner)
+    break_runners(monkeypatch, fault)
     with Worker(tmp_path) as worker:
         images = worker.run("draw-images", {"count": 8, "size": 32})
         job = worker.run("train-generator", ENDLESS | {"steps": 6}, images=[images.id])
@@ -73,6 +81,21 @@ def test_a_job_succeeds_without_a_broken_fast_path_and_says_so(
         assert reason in job.summary["fallbacks"][path]
         assert f"Going on without {path}" in worker.log(job)
         assert "fallbacks" not in worker.run("draw-images", {"count": 2, "size": 32}).summary
+
+
+def test_a_bank_is_built_without_a_broken_triton_kernel_and_says_so(tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    add_seeded("biggan")
+    break_runners(monkeypatch, "kernel_raises")
+    with Worker(tmp_path) as worker:
+        dataset = [worker.run("simulate", SMALL_SUBJECT).id]
+        encoder = [worker.run("fit-encoder", {"input_size": 32}, dataset=dataset).id]
+        options = {"prior": "biggan", "candidates": 2}
+        job = worker.run("build-bank", options, dataset=dataset, encoder=encoder)
+        assert job.state == "succeeded", job.error
+        reason = "RuntimeError: Failed to find C compiler"
+        assert job.summary["fallbacks"] == {"BigGAN's Triton kernel": reason}
+        assert reason in worker.log(job)
 
 
 def test_memory_after_ten_trainings_is_within_a_tenth_of_that_after_the_first(tmp_path):
