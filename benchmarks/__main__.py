@@ -16,6 +16,8 @@ BENCHMARKS = {
     "miyawaki": "quality:miyawaki",
     "verdicts": "verdicts:verdicts",
     "intervals": "verdicts:intervals",
+    "duplicates": "duplicates:duplicates",
+    "sessions": "sessions:sessions",
     "biggan": "biggan:candidates",
     "search": "biggan:search",
     "training": "training:training",

@@ -14,8 +14,8 @@ INTRODUCTION = """# Options
 
 Set an option with `--set generator.epochs=100`, in a TOML file given as `--options FILE.toml`, or
 in a request's `options`. A name without its group, such as `size`, goes to every group that has it.
-Setting `epochs` clears the preset's `steps`. The default preset is `standard` if `serve` finds a
-GPU, and otherwise `quick`.
+Setting `epochs` clears the preset's `steps`. The default preset is `standard` if the workers have
+[proved their GPUs](deployment.md#gpus), and otherwise `quick`.
 """
 
 

@@ -45,7 +45,10 @@ def check_pairing(folder: Path, dataset: Dataset, thumbnails: Array) -> list[str
     responses = np.concatenate(
         [file[slice(row, row + 1), slice(None, None, step)] for row in rows]
     ).astype(np.float64)
-    responses = ((responses - responses.mean(0)) / (responses.std(0) + 1e-30)).astype(np.float32)
+    sessions = np.array(dataset.trials.session or [""] * len(dataset.responses))[rows]
+    for session in np.unique(sessions):
+        responses[sessions == session] -= responses[sessions == session].mean(0)
+    responses = (responses / (responses.std(0) + 1e-30)).astype(np.float32)
     grey = thumbnails[stimuli].astype(np.float32)
     maps = [grey, *(np.abs(np.gradient(grey, axis=axis)) for axis in (1, 2))]
     cell = RESOLUTION // 8

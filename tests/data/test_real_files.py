@@ -15,9 +15,10 @@ from tests.data.conftest import encoded, write_zip
 from voxelsight import InputError
 from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import open_container
-from voxelsight_data.copies import find_copies, fingerprints
+from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.readers.imaging import read_maps
 from voxelsight_data.sources import Source
+from voxelsight_data.thumbnails import make_thumbnails
 
 
 def distinct_images(lab, names):
@@ -161,13 +162,13 @@ def test_copies_are_found_and_unrelated_skies_are_not(real_data):
             )
 
     stimuli = photographs("v4/images_201025.zip")
-    assert find_copies(
-        fingerprints(photographs("photos/images_190929.zip")), fingerprints(stimuli)
+    assert find_duplicates(
+        make_thumbnails(photographs("photos/images_190929.zip")), make_thumbnails(stimuli)
     ) == [(1127, 1075)]
     worn = [
         Image.open(io.BytesIO(encoded(Image.fromarray(i).resize((64, 64)), "JPEG", quality=40)))
         for i in stimuli[:200]
     ]
-    assert find_copies(fingerprints(np.stack(worn)), fingerprints(stimuli[:200])) == [
+    assert find_duplicates(make_thumbnails(np.stack(worn)), make_thumbnails(stimuli[:200])) == [
         (i, i) for i in range(200)
     ]

@@ -119,7 +119,8 @@ def test_time_controls_guess_from_neighbours_and_from_the_same_place_in_other_ru
     assert guesses == {timing.NEARBY: [10, 11, 12, 14, 15, 16], timing.SAME_PLACE: [3, 26]}
 
 
-def test_onsets_order_the_rows_unless_they_start_again_in_unlabelled_runs(rng):
-    onsets = rng.permutation(30)
-    assert trials_of(30, onset=onsets).in_time_order() == np.argsort(onsets).tolist()
-    assert trials_of(30, onset=np.arange(30) % 10).in_time_order() == list(range(30))
+def test_blocks_of_one_category_are_groups_and_a_random_order_is_not(rng):
+    blocked, each = np.arange(60) // 10 % 3, np.arange(60)
+    for categories, expected in ((blocked, each // 10), (rng.permutation(blocked), each)):
+        found = dependence.with_blocks(each, categories[:, None] == categories, in_a_row(60))
+        assert np.array_equal(found, expected)

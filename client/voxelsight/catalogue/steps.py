@@ -87,6 +87,7 @@ STEPS = {
             "rois": SOME_FILES,
         },
         queue="short",
+        version=2,
     ),
     "import-images": Step(
         "image-set",
@@ -111,6 +112,7 @@ STEPS = {
         o.SimulateOptions,
         {"images": Slot(("image-set",), required=False)},
         queue="short",
+        version=2,
     ),
     "fit-ridge": Step(
         "model",
@@ -120,6 +122,8 @@ STEPS = {
         group="ridge",
         method="ridge",
         reconstructor="PixelRidge",
+        version=2,
+        format=2,
     ),
     "train-generator": Step(
         "model",
@@ -127,6 +131,8 @@ STEPS = {
         o.GeneratorOptions,
         {"dataset": Slot(("dataset",), required=False, many=True), "images": IMAGE_SETS},
         group="generator",
+        version=2,
+        format=2,
     ),
     "train-decoder": Step(
         "model",
@@ -136,9 +142,17 @@ STEPS = {
         group="decoder",
         method="hsgan",
         reconstructor="HsGan",
+        version=2,
+        format=2,
     ),
     "fit-encoder": Step(
-        "model", _science("encoder:fit"), o.EncoderOptions, {"dataset": DATASET}, group="encoder"
+        "model",
+        _science("encoder:fit"),
+        o.EncoderOptions,
+        {"dataset": DATASET},
+        group="encoder",
+        version=2,
+        format=2,
     ),
     "fit-categories": Step(
         "model",
@@ -146,6 +160,8 @@ STEPS = {
         o.CategoryOptions,
         {"dataset": DATASET},
         group="categories",
+        version=2,
+        format=2,
     ),
     "build-bank": Step(
         "model",
@@ -158,6 +174,7 @@ STEPS = {
             "generator": Slot(("train-generator",), required=False, kept=True),
         },
         group="bank",
+        version=2,
     ),
     "make-ranker": Step(
         "model",
@@ -184,6 +201,7 @@ STEPS = {
         group="hybrid",
         method="hybrid",
         reconstructor="Hybrid",
+        version=2,
     ),
     "reconstruct": Step(
         "result",
@@ -192,6 +210,7 @@ STEPS = {
         {"dataset": DATASET, "model": Slot(("method",))},
         group="reconstruct",
         queue="short",
+        version=2,
     ),
     "import-reconstructions": Step(
         "result",
@@ -199,6 +218,7 @@ STEPS = {
         o.OutsideOptions,
         {"dataset": DATASET, "images": Slot(("image-set",))},
         queue="short",
+        version=2,
     ),
     "report": Step(
         "result",
@@ -211,11 +231,14 @@ STEPS = {
         },
         group="report",
         queue="short",
+        version=2,
+        format=2,
     ),
     "compare": Step(
         "result",
         _science("compare:compare"),
         o.CompareOptions,
         {"reports": Slot(("report",), many=True)},
+        version=2,
     ),
 }

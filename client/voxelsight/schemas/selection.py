@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -42,12 +41,8 @@ class Trials(BaseModel):
         runs: dict[str, list[int]] = {}
         for row, label in enumerate(self.run or self.session or [""] * len(self.stimulus)):
             runs.setdefault(label, []).append(row)
-        if onset := self.onset:
-            for rows in runs.values():
-                # Onsets that seldom fall are those of unlabelled runs, already in order.
-                falls = sum(onset[later] < onset[row] for row, later in pairwise(rows))
-                if self.run or falls > len(rows) / 5:
-                    rows.sort(key=onset.__getitem__)
+        if self.onset:
+            return [sorted(rows, key=self.onset.__getitem__) for rows in runs.values()]
         return list(runs.values())
 
     def in_time_order(self) -> list[int]:

@@ -57,6 +57,12 @@ def serial_dependence(likeness: Array, adjacency: Array, among: Array | None = N
     return float(np.corrcoef(alike, adjacent)[0, 1] * np.sqrt(len(alike)))
 
 
+def _joined(groups: Array, first: Array, second: Array) -> Array:
+    """`groups` (stimuli,), after each of the groups `first` is joined to that of `second`."""
+    links = sparse.coo_array((np.ones(len(first)), (first, second)), (groups.max() + 1,) * 2)
+    return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1][groups])
+
+
 def independent_groups(likeness: Array, adjacency: Array) -> Array:
     """Groups (stimuli,) of look-alikes, which grow along time until neighbours are not alike."""
     groups = look_alikes(likeness)
@@ -70,8 +76,13 @@ def independent_groups(likeness: Array, adjacency: Array) -> Array:
             return groups
         first, second = np.nonzero(np.triu(adjacent, 1))
         strength = (alike * adjacent)[first, second]
-        joined = np.argsort(-strength)[: 1 + len(sizes) // 20]
-        links = sparse.coo_array(
-            (np.ones(len(joined)), (first[joined], second[joined])), shape=alike.shape
-        )
-        groups = sparse.csgraph.connected_components(links, directed=False)[1][groups]
+        strongest = np.argsort(-strength)[: 1 + len(sizes) // 20]
+        groups = _joined(groups, first[strongest], second[strongest])
+
+
+def with_blocks(groups: Array, same_category: Array, adjacency: Array) -> Array:
+    """`groups` (stimuli,), joined over each block of one category if categories came in blocks."""
+    if serial_dependence(same_category.astype(float), adjacency) < CLEAR:
+        return groups
+    first, second = np.nonzero(same_category & (adjacency > 0))
+    return _joined(groups, groups[first], groups[second])

@@ -75,6 +75,7 @@ class Design:
             same = categories[:, None] == categories
             if dependence.serial_dependence(likeness, adjacency, same) < dependence.CLEAR:
                 within_category = dependence.look_alikes(likeness)
+            groups = dependence.with_blocks(groups, same, adjacency)
 
         guessed, mixtures = timing.time_controls(trials, train, targets)
         similarities = judge(dataset.images[guessed], images) if guessed else np.empty(0)

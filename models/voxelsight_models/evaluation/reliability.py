@@ -5,6 +5,7 @@ import numpy as np
 from voxelsight.schemas.work import Summary
 from voxelsight_data.dataset import Dataset
 from voxelsight_models.results import list_targets
+from voxelsight_models.sessions.corrections import without_offsets
 
 MAX_STIMULI = 1000
 
@@ -21,9 +22,9 @@ def reliability(dataset: Dataset, rows: list[int]) -> Summary | None:
         return None
     repeats = np.array([len(target.rows) for target in repeated])
     means, squares = [], np.zeros(dataset.responses.shape[1])
-    for target in repeated:
-        responses = dataset.responses[target.rows].astype(np.float64)
-        means.append(responses.mean(0))
+    corrected = without_offsets(dataset, [row for target in repeated for row in target.rows])
+    for responses in np.split(corrected, repeats.cumsum()[:-1]):
+        means.append(responses.mean(0, dtype=np.float64))
         squares += np.square(responses - means[-1]).sum(0)
     noise = squares / (repeats - 1).sum() + 1e-30
     noise_of_mean = noise * np.mean(1 / repeats)

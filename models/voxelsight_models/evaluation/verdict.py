@@ -147,6 +147,6 @@ def decide(similarity: Array, design: Design, resamples: int, seen: int = 0) -> 
         return Verdict(TOO_FEW, cause, p_any=anything.p)
     image = test.weigh(similarity)
     identified = design.per_stimulus(two_way(similarity, design.truth))
-    headline = intervals.estimate_share(identified, design.groups, resamples)
+    headline = intervals.estimate_share(identified, test.groups, resamples)
     verdict, reason = _explain(image, anything, intervals.lies_above(headline, 0.5))
     return Verdict(verdict, reason, image.p, anything.p)

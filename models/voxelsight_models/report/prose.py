@@ -23,6 +23,11 @@ def _data(report: dict[str, Any]) -> list[str]:
     ]
     if data["session_scaled"]:
         sentences.append("Each voxel was z-scored within each session.")
+    elif data["sessions"]:
+        sentences.append(
+            "Sessions were corrected for offset and gain: those of training from the training "
+            "trials alone, and any other from its own responses, without its images."
+        )
     summaries = (step["summary"] for step in report["steps"])
     trained: Summary = next((summary for summary in summaries if "train_trials" in summary), {})
     if trained:
@@ -52,7 +57,7 @@ def _evaluation(report: dict[str, Any]) -> list[str]:
     sentences += [
         "Two-way identification compared each picture with its own and every other test stimulus, "
         "by the correlation of DINOv2 ViT-S/14 patch tokens (block 6, 112 px).",
-        "Stimuli that looked alike, or were alike and adjacent in time, were grouped, which left "
+        "Stimuli that looked alike, or came in one shot or block, were grouped, which left "
         f"{report['independent_stimuli']:,} groups of {report['test_stimuli']:,} stimuli.",
         f"Intervals come from {report['resamples']:,} bootstrap samples of groups (Gaffke's bound "
         "for percentages, else the symmetric bootstrap-t), and one-sided p-values from as many "
