@@ -22,6 +22,7 @@ from voxelsight_data.pairing import match_stimuli, short_names
 from voxelsight_data.pictures import Pictures
 from voxelsight_data.readers import imaging, nsd, read_file, read_pictures
 from voxelsight_data.recording import Recording
+from voxelsight_data.scenes import find_scenes
 from voxelsight_data.sources import Source, reading
 from voxelsight_data.splitting import split_trials
 from voxelsight_data.trial_table import SPLITS, Table, read_tables
@@ -231,6 +232,7 @@ def import_dataset(
             "The onsets are not all numbers of seconds, or start again within a run, so the rows "
             "are taken to be in time order."
         )
+    trials.scenes = find_scenes(np.load(folder / "images.npy", mmap_mode="r"), trials)
     trials.split = split_trials(trials, columns.get("split"), (table or recording).name, options)
 
     usable, dropped = write_responses(
