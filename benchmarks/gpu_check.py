@@ -78,11 +78,11 @@ def recording(folder: Path) -> int:
         dataset = runner.step(
             "import-dataset",
             {},
-            files=[runner.file(data / "v4/responses_201025.npy")],
-            images=[runner.file(data / "v4/images_201025.zip")],
-            trials=[runner.file(data / "v4/trials_201025.csv")],
+            files=[data / "v4/responses_201025.npy"],
+            images=[data / "v4/images_201025.zip"],
+            trials=[data / "v4/trials_201025.csv"],
         )
-        extra = runner.step("import-images", {}, files=list(map(runner.file, photographs)))
+        extra = runner.step("import-images", {}, files=photographs)
         report = runner.experiment(dataset, [extra], [], {}, preset)
     except Stopped:
         return UNFINISHED

@@ -145,7 +145,7 @@ def test_a_paused_plan_goes_on_to_the_same_model(tmp_path):
     def generator(runner):
         subject = runner.step("simulate", SMALL_SUBJECT)
         options = settle("quick", TINY | {"steps": 6})["generator"].model_dump()
-        return load_tensors(runner.step("train-generator", options, dataset=[subject.id]).path)
+        return load_tensors(runner.step("train-generator", options, dataset=[subject]).path)
 
     def stopping():
         return len(asked) > 3 or asked.append(True)

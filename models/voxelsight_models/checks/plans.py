@@ -3,15 +3,15 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from voxelsight.catalogue.steps import STEPS
+from voxelsight.catalogue.steps import STEPS, Step
 from voxelsight.methods import Experiment, Plan, plan_experiment
 from voxelsight.presets import settle
 from voxelsight.schemas.resources import Preset
-from voxelsight.schemas.work import Input, Monitor, Work
+from voxelsight.schemas.work import Input, Monitor, Summary, Work
 from voxelsight_data.dataset import Dataset
 
 
@@ -32,8 +32,22 @@ class PlanRunner:
         self.made[key] = Input(key, "file", path.name, key, path)
         return key
 
-    def step(self, kind: str, options: dict[str, Any], **inputs: list[Plan | str]) -> Input:
-        return self.run(Plan(kind, STEPS[kind].options(**options), inputs))
+    def step(
+        self,
+        kind: str,
+        options: dict[str, Any] | None = None,
+        seed: int = 0,
+        **inputs: Sequence[Path | Input],
+    ) -> Input:
+        """One step, on files or on what other steps made."""
+        ids: dict[str, list[Plan | str]] = {
+            slot: [self.file(given) if isinstance(given, Path) else given.id for given in sources]
+            for slot, sources in inputs.items()
+        }
+        return self.run(Plan(kind, STEPS[kind].options(**options or {}), ids, seed=seed))
+
+    def perform(self, step: Step, work: Work[Any]) -> Summary:
+        return step.run(work)
 
     def run(self, plan: Plan | str) -> Input:
         if isinstance(plan, str):
@@ -51,7 +65,7 @@ class PlanRunner:
             checkpoints.mkdir(exist_ok=True)
             monitor = Monitor(stopping=self.stopping, checkpoints=checkpoints)
             work = Work(plan.options, inputs, out, plan.selection, plan.seed, monitor)
-            record.write_text(json.dumps(step.run(work)))
+            record.write_text(json.dumps(self.perform(step, work)))
             shutil.rmtree(checkpoints)
         parts = {slot: sources for slot, sources in inputs.items() if step.inputs[slot].kept}
         summary = json.loads(record.read_text())
@@ -59,15 +73,20 @@ class PlanRunner:
         self.made[made.id] = made
         return made
 
-    def experiment(
+    def plan(
         self,
         dataset: Input,
         extra: list[Input],
         methods: list[str],
         options: dict[str, Any],
-        preset: Preset,
-    ) -> Input:
-        """The report on `methods`, or on all of them if that is empty."""
+        preset: Preset = "quick",
+        seed: int = 0,
+    ) -> Plan:
+        """Of the report on `methods`, or on all of them if that is empty."""
         trials, sets = Dataset.open(dataset.path).trials, [images.id for images in extra]
-        experiment = Experiment(dataset.id, trials, sets, None, settle(preset, options), 0)
-        return self.run(plan_experiment(experiment, methods))
+        experiment = Experiment(dataset.id, trials, sets, None, settle(preset, options), seed)
+        return plan_experiment(experiment, methods)
+
+    def experiment(self, *arguments: Any, **keywords: Any) -> Input:
+        """The report of `plan`, which takes the same arguments."""
+        return self.run(self.plan(*arguments, **keywords))
