@@ -131,13 +131,10 @@ def in_even_batches(
         yield function(*(part[rows] for part in parts))[: len(parts[0])]
 
 
-def gather(sets: list[tuple[Array, Array]], side: int, most: int | None = None) -> Tensor:
-    """(n, side, side, 3) uint8 on the host: those rows of each array, or `most` evenly spaced."""
+def gather(sets: list[tuple[Array, Array]], side: int) -> Tensor:
+    """(n, side, side, 3) uint8 on the host: those rows of each array."""
     which = np.concatenate([np.full(len(rows), i) for i, (_, rows) in enumerate(sets)])
     rows = np.concatenate([rows for _, rows in sets])
-    if most and most < len(rows):
-        chosen = np.linspace(0, len(rows) - 1, most).astype(int)
-        which, rows = which[chosen], rows[chosen]
     result, compute = torch.empty(len(rows), side, side, 3, dtype=torch.uint8), exact_compute()
     for i, (images, _) in enumerate(sets):
         mine = np.flatnonzero(which == i)

@@ -193,6 +193,16 @@ def test_a_generator_that_saw_crops_of_the_test_images_is_refused(direct, record
         direct.step("reconstruct", dataset=[trials], model=[model])
 
 
+def test_a_hybrid_knows_the_extra_images_that_its_generator_never_saw(direct, recording, tmp_path):
+    others = scenes(9, seed=1)
+    extra = image_set(direct, tmp_path, others)
+    plan = direct.plan(recording, [extra], ["hybrid"], TINY | {"generator.extra_images": 0})
+    model = direct.run(plan.inputs["reconstructions"][0].inputs["model"][0])
+    trials = new_trials(direct, recording, tmp_path, [80, 81], others[:2])
+    made = direct.step("reconstruct", dataset=[trials], model=[model])
+    assert made.summary["seen_in_training"] == 2
+
+
 def test_a_generators_smaller_thumbnails_still_find_crops_and_figures(direct, recording):
     made = direct.step("train-generator", GENERATOR, dataset=[recording])
     cells = np.random.default_rng(0).choice([0, 255], (6, 8, 8)).astype(np.uint8)

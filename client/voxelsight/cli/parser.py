@@ -61,7 +61,7 @@ def _data_flags(parser: Parser) -> None:
     add(
         "--zscore-sessions",
         action=argparse.BooleanOptionalAction,
-        help="z-score each known session",
+        help="correct each session's offset and gain",
     )
     add(
         "--allow-overlap",

@@ -28,8 +28,9 @@ class Figure:
 
     @classmethod
     def of(cls, metric: Metric) -> "Figure":
-        lower = "lower is better" in metric.settings
-        return cls(metric.label, metric.settings, metric.kind == "two-way", lower)
+        lower = metric.lower_is_better
+        settings = f"{metric.settings}; lower is better" if lower else metric.settings
+        return cls(metric.label, settings, metric.kind == "two-way", lower)
 
 
 @dataclass(frozen=True)

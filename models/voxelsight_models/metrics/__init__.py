@@ -25,6 +25,7 @@ class Metric:
     feature: int = 0
     # A paired measure takes matching rows. A two-way one gives a similarity for every pair.
     kind: Literal["paired", "two-way"] = "paired"
+    lower_is_better: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def two_way(name: str, label: str, settings: str, feature: int = 0) -> Metric:
 
 
 def distance(name: str, label: str, side: int, features: str = "the pooled features") -> Metric:
-    settings = f"correlation distance of {features} at {side} px; lower is better"
-    return Metric(name, label, settings, lambda a, b: 1 - correlation(a, b))
+    settings = f"correlation distance of {features} at {side} px"
+    return Metric(name, label, settings, lambda a, b: 1 - correlation(a, b), lower_is_better=True)
 
 
 def pooled(

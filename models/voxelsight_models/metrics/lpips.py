@@ -25,7 +25,7 @@ FAMILY = Family(
     _load,
     [
         Metric(
-            "lpips", "LPIPS", f"{SETTINGS}; lower is better", lambda a, b: (a - b).square().sum(1)
+            "lpips", "LPIPS", SETTINGS, lambda a, b: (a - b).square().sum(1), lower_is_better=True
         ),
         Metric("lpips_two_way", "Two-way by LPIPS", SETTINGS, _nearness, kind="two-way"),
     ],

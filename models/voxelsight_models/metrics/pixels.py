@@ -69,7 +69,7 @@ def family(size: int, stimulus_side: int) -> Family:
     window = "grey, Gaussian window of 11 px with sigma 1.5"
     metrics = [
         Metric("pixel_correlation", "Pixel correlation", f"RGB at {small} px", pixel_correlation),
-        Metric("mse", "MSE", f"RGB in [0, 1] at {small} px; lower is better", mse),
+        Metric("mse", "MSE", f"RGB in [0, 1] at {small} px", mse, lower_is_better=True),
         Metric("ssim", "SSIM", f"{window}, at {size} px", ssim, 1),
         Metric(
             "ssim_two_way",

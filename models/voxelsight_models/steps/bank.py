@@ -16,8 +16,8 @@ from voxelsight_models.priors.library import LibraryPrior
 from voxelsight_models.report.wording import Description, unlike_the_paper
 from voxelsight_models.steps.inputs import (
     extra_images,
-    prints_of_tests,
     refuse_seen,
+    thumbnails_of_tests,
 )
 
 
@@ -45,7 +45,7 @@ def build(work: Work[BankOptions]) -> Summary:
                 "Give extra images that are not the stimuli."
             )
     for generator in work.all("generator"):
-        refuse_seen(generator, prints_of_tests(work))
+        refuse_seen(generator, thumbnails_of_tests(work))
     seed = hash((work.seed, *work.options.classes))
     build_bank(
         prior,

@@ -15,7 +15,7 @@ from voxelsight_models.pictures import to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import Description, length, unlike_the_paper
 from voxelsight_models.scaling import Scaling
-from voxelsight_models.steps.inputs import prints_of_tests, refuse_seen, subject_of
+from voxelsight_models.steps.inputs import refuse_seen, subject_of, thumbnails_of_tests
 from voxelsight_models.training import Curves, train
 
 RESTORED_SPREAD = 0.8  # of the true latents'; regression shrinks toward the mean, which looks grey
@@ -23,7 +23,7 @@ RESTORED_SPREAD = 0.8  # of the true latents'; regression shrinks toward the mea
 
 def train_decoder(work: Work[DecoderOptions]) -> Summary:
     options, subject, compute = work.options, subject_of(work), best_compute()
-    refuse_seen(work.one("generator"), prints_of_tests(work))
+    refuse_seen(work.one("generator"), thumbnails_of_tests(work))
     model = load_generator(work.one("generator").path, compute).model
     higher = sorted({column for area in HIGHER for column in subject.areas.get(area, [])})
     torch.manual_seed(work.seed)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from voxelsight.schemas.options import HybridOptions
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight_data.thumbnails import save_thumbnails
 from voxelsight_models.compute import best_compute, gather, in_even_batches
 from voxelsight_models.encoding.encoder import load_encoder
 from voxelsight_models.hybrid import Expectation, fit_expectation, refine_latents
@@ -14,10 +15,12 @@ from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import NETWORKS, Description
 from voxelsight_models.steps.decoder import HsGan
 from voxelsight_models.steps.inputs import (
+    at_most,
     dataset_of,
     expects,
     extra_images,
     same_voxels,
+    thumbnails_of,
     training_stimuli,
 )
 from voxelsight_models.storage import load_tensors, save_model
@@ -31,11 +34,13 @@ def make(work: Work[HybridOptions]) -> Summary:
     encoder = load_encoder(work.one("encoder").path, compute)
     sets, copied = extra_images(work)
     sets.append((dataset.images, np.array(training_stimuli(work), int)))
-    images = gather(sets, max(work.options.input_size, encoder.options.input_size), MAX_IMAGES)
+    sets = at_most(sets, MAX_IMAGES)
+    images = gather(sets, max(work.options.input_size, encoder.options.input_size))
     expectation, curves = fit_expectation(
         images, encoder, work.options, compute, work.monitor, work.seed
     )
     save_model(work.out, expectation.state_dict())
+    save_thumbnails(work.out, thumbnails_of(sets))
     return expects(decoder) | {
         "images": len(images),
         "copies_left_out": copied,

@@ -138,10 +138,3 @@ def same_voxels(*models: Input) -> Scaling:
 def expects(model: Input) -> Summary:
     """What a model that is built on this one must tell clients about its trials."""
     return {name: model.summary[name] for name in ("space", "session_scaled")}
-
-
-copies_of_tests, prints_in, prints_of_tests = (
-    duplicates_of_tests,
-    thumbnails_in,
-    thumbnails_of_tests,
-)
