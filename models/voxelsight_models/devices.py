@@ -13,11 +13,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from voxelsight.cards import GPU_REQUIRED, Card, visible_cards
+from voxelsight.cards import GPU_REQUIRED, Card, DriverFault, list_cards, visible_cards
 from voxelsight.schemas.errors import VoxelsightError
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 OLDEST_DRIVER = {12: 525, 13: 580}  # on Linux, by CUDA's major version
+DRIVER_REMEDY = (
+    "Restart the machine, or install the NVIDIA driver again. "
+    "If the machine has no card, set CUDA_VISIBLE_DEVICES=-1."
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,10 @@ def prove_device() -> Proof:
 def _prove() -> Proof:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch's, about the same faults
-        cards = [] if torch.cuda.is_available() else visible_cards()
+        try:
+            cards = [] if torch.cuda.is_available() else list_cards()
+        except DriverFault as fault:
+            return Proof(CPU, "CPU", f"CUDA finds no card, and {fault}. {DRIVER_REMEDY}")
         if not cards and not torch.cuda.is_available():
             return Proof(CPU, "CPU")
         try:

@@ -12,7 +12,7 @@ from sqlalchemy import text
 
 from benchmarks.servers import Service, until
 from tests.service.conftest import TINY_FLAGS
-from voxelsight import VoxelsightError
+from voxelsight import VoxelsightError, cards
 from voxelsight.cards import GPU_REQUIRED, Card, visible_cards
 from voxelsight_models import devices
 from voxelsight_store import database, default_preset, workers
@@ -53,8 +53,8 @@ def machine(tmp_path, monkeypatch):
     for name in ("CUDA_VISIBLE_DEVICES", "VOXELSIGHT_PRESET"):
         monkeypatch.delenv(name, raising=False)
 
-    def install(*cards, script=None, startup=WORKING_CARD):
-        listing = "\n".join(f"echo '{card}'" for card in cards)
+    def install(*rows, script=None, startup=WORKING_CARD):
+        listing = "\n".join(f"echo '{row}'" for row in rows)
         (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{script or listing}\n")
         (folder / "nvidia-smi").chmod(0o755)
         (folder / "sitecustomize.py").write_text(startup)
@@ -213,6 +213,30 @@ def test_cards_are_listed_by_old_drivers_too_and_never_by_a_failing_one(machine,
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,GPU-5b")
     assert [card.id for card in visible_cards()] == ["1", "GPU-5b"]
     assert visible_cards()[0] == Card("1", "NVIDIA H100", 580, (9, 0))
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("echo 'NVML: Driver/library version mismatch'; exit 18", "version mismatch"),
+        (r"printf '\377\376 rubbish\n12, \n'", "rubbish"),
+        ("exec sleep 60", "gave no answer in 2 seconds"),
+    ],
+)
+def test_a_faulty_driver_is_not_taken_for_a_machine_with_no_card(
+    machine, monkeypatch, script, said
+):
+    machine(script=script)
+    monkeypatch.setattr(cards, "QUERY_SECONDS", 2)
+    assert proof._may_have_gpu()
+    assert said in devices.prove_device.__wrapped__().problem
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    assert devices.prove_device.__wrapped__().problem is None
+
+
+def test_a_driver_that_finds_no_card_is_no_problem(machine):
+    machine(script="echo 'No devices were found'; exit 6")
+    assert devices.prove_device.__wrapped__().problem is None
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@
 import ctypes
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from voxelsight.cards import visible_cards
+from voxelsight.cards import NO_CARDS
 from voxelsight.home import server_command
 from voxelsight_store.workers import PROOF_SECONDS, REPORT_SECONDS, Device
 
@@ -17,13 +18,15 @@ TRIES_IF_BUSY = 3  # a card in exclusive mode is busy while another worker prove
 
 def _may_have_gpu() -> bool:
     """False only where none can work, which spares such a machine the import of PyTorch."""
-    if visible_cards() or Path("/dev/kfd").exists():  # the second is AMD's driver
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in NO_CARDS:
+        return False
+    if shutil.which("nvidia-smi") or Path("/dev/kfd").exists():  # the second is AMD's driver
         return True
     try:
         ctypes.CDLL("libcuda.so.1")  # a container may have it without nvidia-smi
     except OSError:
         return False
-    return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+    return True
 
 
 def _failed(how: str) -> Device:
