@@ -98,7 +98,8 @@ def _kernels(device: torch.device) -> Tensor:
     """Use PyTorch's own kernels, cuBLAS and cuDNN, on integers that every precision holds."""
     values = (torch.arange(64, dtype=torch.float32, device=device) % 3).view(8, 8)
     product = (values @ values).view(1, 1, 8, 8)
-    return functional.conv2d(product, product.new_ones(2, 1, 2, 2)).float().cpu()
+    sums = functional.conv2d(product, product.new_ones(2, 1, 2, 2))
+    return sums.float().round().cpu()  # cuDNN may convolve by FFT, which is not exact
 
 
 def _opened_card() -> Card:

@@ -282,3 +282,9 @@ def test_a_card_that_pytorch_calls_available_must_still_compute(monkeypatch, ker
     monkeypatch.setenv(GPU_REQUIRED, "1")
     with pytest.raises(VoxelsightError, match=said):
         uncached()
+
+
+def test_a_convolution_that_rounds_differently_is_no_wrong_answer(monkeypatch):
+    exact, convolve = devices._kernels(devices.CPU), devices.functional.conv2d
+    monkeypatch.setattr(devices.functional, "conv2d", lambda *given: convolve(*given) + 1e-4)
+    assert torch.equal(devices._kernels(devices.CPU), exact)
