@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from voxelsight.cards import GPU_REQUIRED, Card, DriverFault, list_cards, visible_cards
 from voxelsight.schemas.errors import VoxelsightError
+from voxelsight_models.fallbacks import spoil_process
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 OLDEST_DRIVER = {12: 525, 13: 580}  # on Linux, by CUDA's major version
@@ -67,7 +68,10 @@ def prove_device() -> Proof:
     Under a worker that took its jobs on the strength of a GPU, the CPU is an error instead.
     """
     proof = _prove()
-    if proof.device == CPU and os.environ.get(GPU_REQUIRED):
+    required = os.environ.get(GPU_REQUIRED)
+    if proof.device == CPU and (proof.problem or required):
+        spoil_process()  # CUDA remembers a failed start, even once the card works again
+    if proof.device == CPU and required:
         raise VoxelsightError(
             "The GPU worked when this worker started, but no longer does. "
             f"{proof.problem or 'CUDA finds no card.'}\n"

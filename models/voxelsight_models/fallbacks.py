@@ -24,6 +24,7 @@ class Watch:
     on_use: Callable[[str], None] = lambda _: None  # told of each before it runs
     used: set[str] = field(default_factory=set)
     fallbacks: dict[str, str] = field(default_factory=dict)  # why each was given up, by its name
+    spoiled: bool = False  # whether the next job needs a new process
 
 
 _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
@@ -57,6 +58,12 @@ def fall_back(path: str, reason: str) -> None:
     if path not in watch.fallbacks:
         watch.fallbacks[path] = reason
         log.warning("Going on without %s, in plain PyTorch, which is slower: %s", path, reason)
+
+
+def spoil_process() -> None:
+    """Say that CUDA's state in this process cannot be trusted with another job."""
+    if watch := _current.get():
+        watch.spoiled = True
 
 
 def describe(error: BaseException) -> str:

@@ -54,6 +54,12 @@ class Training:
         return self.schedule.learning_rate * (cosine * warm if self.anneal else 1)
 
 
+def _give_up(path: str, error: Exception) -> None:
+    fallbacks.fall_back(path, fallbacks.describe(error))
+    # A capture that is cut short may leave the allocator and the random generator in its mode.
+    fallbacks.spoil_process()
+
+
 class Stepper:
     """One optimiser step, whose gradients come from the fastest path that proves itself.
 
@@ -146,14 +152,14 @@ class Stepper:
                 self._take(path, step, expected)
                 break
             except Exception as error:
-                fallbacks.fall_back(path, fallbacks.describe(error))
+                _give_up(path, error)
 
     def _backward(self, batch: Batch) -> Losses:
         if self.fast:
             try:
                 return self.fast(batch)
             except Exception as error:
-                fallbacks.fall_back(self.path, fallbacks.describe(error))
+                _give_up(self.path, error)
                 self.fast, self.path = None, ""
         return self.plain(batch)
 

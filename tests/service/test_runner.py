@@ -5,10 +5,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from benchmarks.seeded import add_seeded
 from tests.conftest import SMALL_SUBJECT
 from tests.service.conftest import ENDLESS
+from voxelsight.cards import GPU_REQUIRED
 from voxelsight.schemas.resources import JobRequest
 from voxelsight_models.stepping import COMPILER, GRAPH
 from voxelsight_store.requests import plan_request
@@ -74,13 +76,26 @@ def test_a_job_succeeds_without_a_broken_fast_path_and_says_so(
     break_runners(monkeypatch, fault)
     with Worker(tmp_path) as worker:
         images = worker.run("draw-images", {"count": 8, "size": 32})
+        first = worker.supervisor.runner.process
         job = worker.run("train-generator", ENDLESS | {"steps": 6}, images=[images.id])
+        assert first.poll() is not None, "the next job would meet what the fault left"
         assert job.state == "succeeded", job.error
         assert len(job.summary["curves"]["loss"]) == 6
         assert list(job.summary["fallbacks"]) == [path]
         assert reason in job.summary["fallbacks"][path]
         assert f"Going on without {path}" in worker.log(job)
         assert "fallbacks" not in worker.run("draw-images", {"count": 2, "size": 32}).summary
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU would pass the proof")
+def test_a_runner_that_lost_its_card_fails_the_job_and_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv(GPU_REQUIRED, "1")
+    with Worker(tmp_path) as worker:
+        images = worker.run("draw-images", {"count": 8, "size": 32})
+        first = worker.supervisor.runner.process
+        job = worker.run("train-generator", ENDLESS, images=[images.id])
+        assert "worked when this worker started" in job.error.message
+        assert first.poll() is not None
 
 
 def test_a_bank_is_built_without_a_broken_triton_kernel_and_says_so(tmp_path, monkeypatch):

@@ -89,7 +89,7 @@ def _input(fields: Message) -> Input:
     return replace(Input(**fields), path=Path(fields["path"]), parts=parts)
 
 
-def run(job: Message, link: Link) -> Message:
+def run(job: Message, link: Link, watch: Watch) -> Message:
     step = STEPS[job["kind"]]
     if job["weights"]:
         link.progress(0, "checking weights", {})
@@ -111,16 +111,16 @@ def run(job: Message, link: Link) -> Message:
             job["save_every"],
         ),
     )
-    with watching(Watch(job.get("no_fast_paths"), link.using)) as watch:
+    with watching(watch):
         summary = step.run(work)
     if watch.fallbacks:
         summary["fallbacks"] = watch.fallbacks
     return json.loads(json.dumps(summary), parse_constant=lambda _: None)  # type: ignore[no-any-return]
 
 
-def outcome(job: Message, link: Link) -> Message:
+def outcome(job: Message, link: Link, watch: Watch) -> Message:
     try:
-        return {"type": "succeeded", "summary": run(job, link)}
+        return {"type": "succeeded", "summary": run(job, link, watch)}
     except Stopped:
         return {"type": "stopped"}
     except VoxelsightError as error:
@@ -137,7 +137,8 @@ def outcome(job: Message, link: Link) -> Message:
             return {"type": "disk-full"}
         cause = str(error).strip().partition("\n")[0][:300]
         message = f"Unexpected {type(error).__name__}: {cause}\nThe job's log has the details."
-        return {"type": "failed", "message": message, "bad_input": False, "restart": True}
+        watch.spoiled = True  # an unforeseen error may have left the GPU unusable
+        return {"type": "failed", "message": message, "bad_input": False}
 
 
 def main() -> None:
@@ -151,8 +152,11 @@ def main() -> None:
             resolve(STEPS["reconstruct"].function)
         else:
             start = time.monotonic()
-            link.send(outcome(message, link))
-            release_memory(collect=time.monotonic() - start > BRIEF_SECONDS)
+            watch = Watch(message.get("no_fast_paths"), link.using)
+            ending = outcome(message, link, watch)
+            link.send(ending | {"restart": watch.spoiled})
+            if not watch.spoiled:
+                release_memory(collect=time.monotonic() - start > BRIEF_SECONDS)
 
 
 if __name__ == "__main__":

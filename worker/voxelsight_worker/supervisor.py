@@ -80,7 +80,7 @@ class Supervisor:
             while outcome["type"] == "out-of-memory" and self.runner.frugality < MAX_FRUGALITY:
                 self._restart(self.runner.frugality + 1)
                 outcome = self._run(attempt, heartbeat)
-            if outcome.get("restart"):  # an unforeseen error may have left the GPU unusable
+            if outcome.get("restart"):
                 self._restart()
             heartbeat.check()
             if outcome["type"] == "succeeded":
