@@ -60,6 +60,16 @@ def test_the_doctor_passes_and_then_fails_when_a_fast_path_is_broken(monkeypatch
     assert json.loads(capsys.readouterr().out)["checks"] == "FAILED: frozen features"
 
 
+def test_the_doctor_keeps_its_findings_when_a_check_leaves_cuda_unusable(monkeypatch, capsys):
+    illegal = faults.raising("CUDA error: an illegal memory access was encountered")
+    monkeypatch.setattr(numerics, "check_fp32", illegal)
+    monkeypatch.setattr(torch.cuda, "empty_cache", illegal)
+    assert machine.main("True", "thorough") == 1
+    said = json.loads(capsys.readouterr().out)
+    assert said["checks"] == "FAILED: fp32, later checks"
+    assert "`fp32` left CUDA unusable" in said["later checks"]
+
+
 def test_the_doctor_says_why_a_card_goes_unused(monkeypatch):
     unusable = Proof(torch.device("cpu"), "CPU", "It has no kernels.")
     monkeypatch.setattr(machine, "prove_device", lambda: unusable)

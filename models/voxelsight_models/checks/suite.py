@@ -70,6 +70,12 @@ def run_checks(wanted: Callable[[str], bool] = lambda name: True) -> Iterator[Fi
     """Each wanted check's finding, as soon as it is known."""
     with tempfile.TemporaryDirectory() as folder:
         for name, check in all_checks(Path(folder)).items():
-            if wanted(name):
-                yield run_check(name, check)
+            if not wanted(name):
+                continue
+            yield run_check(name, check)
+            try:
                 release_memory()
+            except RuntimeError as error:  # after an illegal access, every call to CUDA raises
+                cause = f"not run, because `{name}` left CUDA unusable: {describe(error)}"
+                yield Finding("later checks", "FAILED", cause)
+                return
