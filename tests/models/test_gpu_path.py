@@ -183,4 +183,6 @@ def test_biggans_kernel_compiles_within_a_consumer_gpus_shared_memory(monkeypatc
     assert len(variants) > 10
     for source, options in variants.values():
         target = triton.backends.compiler.GPUTarget("cuda", 86, 32)
-        assert triton.compile(source, target, options).metadata.shared <= 99 * 1024
+        compiled = triton.compile(source, target, options)
+        assert compiled.metadata.shared <= 99 * 1024
+        assert "max.f32" not in compiled.asm["ptx"], "unlike max.NaN.f32, it turns a NaN into 0"

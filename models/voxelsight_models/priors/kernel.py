@@ -15,7 +15,9 @@ ROWS = 128
 @triton.jit
 def _activate(values, scale, shift, stride, pictures, channels):  # type: ignore[no-untyped-def]
     at = pictures * stride + channels[None, :]
-    return tl.maximum(values * tl.load(scale + at) + tl.load(shift + at), 0)
+    normed = values * tl.load(scale + at) + tl.load(shift + at)
+    # By default a NaN would become 0, and hide an overflow of fp16 from the caller's check.
+    return tl.maximum(normed, 0, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit  # type: ignore[untyped-decorator]
