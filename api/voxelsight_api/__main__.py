@@ -12,6 +12,7 @@ import time
 import uvicorn
 from filelock import Timeout
 
+from voxelsight import __version__
 from voxelsight.cards import visible_cards
 from voxelsight.home import require_locks, running_service, service_lock
 from voxelsight.schemas.errors import VoxelsightError
@@ -59,7 +60,12 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, leave)
     try:
-        whereabouts = {"url": url, "pid": str(os.getpid()), "host": socket.gethostname()}
+        whereabouts = {
+            "url": url,
+            "pid": str(os.getpid()),
+            "host": socket.gethostname(),
+            "version": __version__,
+        }
         address.with_suffix(".new").write_text(json.dumps(whereabouts))
         address.with_suffix(".new").replace(address)
         # The link signs in, so it goes to a terminal but never into a log file.

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from voxelsight import home
+from voxelsight import __version__, home
 from voxelsight.schemas.errors import InputError, VoxelsightError
 
 ResultT = TypeVar("ResultT")
@@ -47,6 +47,8 @@ class Connection:
         is_local = not self.url or (
             service and service["url"] == url.rstrip("/").replace("localhost", "127.0.0.1")
         )
+        if is_local and not self.answered:
+            home.refuse_other_release(folder)
         return url.rstrip("/"), self.token or (
             (folder / "token").read_text().strip() if is_local else None
         )
@@ -72,6 +74,11 @@ class Connection:
             if is_problem
             else f"{url} answered {response.status_code} {response.reason_phrase}."
         )
+        if response.status_code == 404 and detail == "Not Found":  # no route, rather than no item
+            detail = (
+                f"{url} has no {path}. Check the address, and that the server is no older than "
+                f"this client ({__version__})."
+            )
         if response.status_code in (408, 423, 502, 503, 504) or (
             method == "PATCH" and response.status_code == 409
         ):

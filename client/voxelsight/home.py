@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from voxelsight import __version__
 from voxelsight.schemas.errors import VoxelsightError
 
 START_SECONDS = 300  # a first start from a network file system can take minutes
@@ -73,6 +74,15 @@ def _refuse_if_elsewhere(home: Path) -> None:
         raise VoxelsightError(
             f"{home} is in use on {address['host']}. Run this command there, wait until that "
             "service has ended, or set VOXELSIGHT_HOME to another folder."
+        )
+
+
+def refuse_other_release(home: Path) -> None:
+    """A service outlives an upgrade, and would mix its old code with the new."""
+    if (service := running_service(home)) and service.get("version") != __version__:
+        raise VoxelsightError(
+            f"Another release of Voxelsight is still serving {home}. Run `voxelsight stop`, and "
+            "then this command again. Running jobs save a checkpoint, and go on at the next start."
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, sessionmaker
 
-from voxelsight.home import require_locks
+from voxelsight.home import refuse_other_release, require_locks
 from voxelsight_store import database, hosts
 from voxelsight_store.objects import Objects
 from voxelsight_store.queue import TASK, make_celery
@@ -31,6 +31,7 @@ class Store:
             (settings.home / folder).mkdir(mode=0o700, exist_ok=True)
         if settings.database_url is None:
             require_locks(settings.home)
+            refuse_other_release(settings.home)  # whose database must not be migrated under it
             hosts.claim(settings.home)
         self.engine = database.connect(settings)
         database.migrate(self.engine)

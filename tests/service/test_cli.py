@@ -12,7 +12,7 @@ from benchmarks.servers import Service, free_port, until
 from tests.conftest import TINY
 from tests.service.conftest import TINY_FLAGS, write_subject
 from voxelsight import InputError, uploads
-from voxelsight.home import running_service
+from voxelsight.home import running_service, service_lock
 
 STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.toml"))
 
@@ -226,3 +226,18 @@ def test_help_and_import_load_nothing_heavy():
         "'numpy', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("command", ["workers", "migrate"])
+def test_a_service_of_an_earlier_release_must_be_stopped_first(tmp_path, command):
+    local = Service(tmp_path / "home")
+    as_in_the_first_release = {"url": local.url, "pid": str(os.getpid())}
+    (local.home / "service.json").write_text(json.dumps(as_in_the_first_release))
+    with service_lock(local.home):
+        assert "Run `voxelsight stop`" in refusal(local.command(command), 1)
+    assert not (local.home / "voxelsight.sqlite").exists()
+
+
+def test_a_route_that_the_server_lacks_is_named(service):
+    with pytest.raises(InputError, match=r"has no /v1/later\..*no older than this client"):
+        service.client.request("GET", "/v1/later")

@@ -153,7 +153,7 @@ def workers(arguments: Namespace) -> None:
         (w["id"], w["device"], ",".join(w["queues"]), w["job"] or ("busy" if w["busy"] else "idle"))
         for w in found
     ]
-    problems = [f"{w['id']}: {w['problem']}" for w in found if w["problem"]]
+    problems = [f"{w['id']}: {w['problem']}" for w in found if w.get("problem")]
     lines = display.table([("id", "device", "queues", "job"), *rows])
     display.answer(arguments, found, lines + problems)
 
