@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from voxelsight import downloads, uploads
+from voxelsight.catalogue.steps import STEPS
 from voxelsight.connection import Connection
-from voxelsight.progress import job_bars, transfer_bar
+from voxelsight.progress import Notices, job_bars, transfer_bar
 from voxelsight.schemas.errors import InputError, JobFailed, VoxelsightError
-from voxelsight.schemas.resources import UNFINISHED, Event, Job
+from voxelsight.schemas.resources import UNFINISHED, DefaultPreset, Event, Job
 from voxelsight.uploads import Data
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Client:
         self, url: str | None = None, token: str | None = None, progress: bool = True
     ) -> None:
         self.connection, self.progress = Connection(url, token), progress
+        self._notices = Notices()
 
     def request(self, method: str, path: str, **arguments: Any) -> Any:
         """Any route's JSON. The arguments are httpx's."""
@@ -67,6 +69,21 @@ class Client:
         ):
             return uploads.upload(self.connection, path, bar)
 
+    def explain_preset(self, asked: str | None = None) -> str | None:
+        """The preset to submit. Says why, if the server chose it, and warns of unused cards.
+
+        With no progress shown, it says nothing and leaves the choice to the server.
+        """
+        if not self.progress:
+            return asked
+        if asked is None:
+            default = DefaultPreset(**self.request("GET", "/v1/preset"))
+            self._notices.explain(default)
+            asked = default.preset
+        self._notices.preset = asked
+        self._notices.warn_of(self.request("GET", "/v1/workers"))
+        return asked
+
     def submit(
         self,
         kind: str,
@@ -76,6 +93,8 @@ class Client:
     ) -> Job:
         """One step of the catalogue. `more` may give `name`, `seed`, `preset` and `selection`."""
         ids = {slot: [_id(ref) for ref in _many(refs)] for slot, refs in (inputs or {}).items()}
+        if (step := STEPS.get(kind)) and step.group and step.queue == "long":
+            more["preset"] = self.explain_preset(more.get("preset"))
         return Job(
             **self.request(
                 "POST",
@@ -98,6 +117,18 @@ class Client:
             Event(**json.loads(line[6:])) for line in text.split("\n") if line.startswith("data: ")
         ]
 
+    def _steps(self, job: Job) -> list[Job]:
+        """Those that `job` waits for. It warns if a CPU has taken one since their submission."""
+        steps = [
+            Job(**step) for step in self.request("GET", route("jobs", job, "/steps"), start=False)
+        ]
+        if running := {step.id for step in steps if step.state == "running"}:
+            workers = self.request("GET", "/v1/workers", start=False)
+            self._notices.warn_of(
+                [w for w in workers if w["job"] in running and "long" in w["queues"]]
+            )
+        return steps
+
     def wait(self, ref: Ref) -> Job:
         """The job once it has succeeded. It outlasts a restart of the server."""
         job = self.job(ref)
@@ -113,14 +144,7 @@ class Client:
                     ).json()
                 )
                 if self.progress:
-                    show(
-                        [
-                            Job(**step)
-                            for step in self.request(
-                                "GET", route("jobs", job, "/steps"), start=False
-                            )
-                        ]
-                    )
+                    show(self._steps(job))
                 time.sleep(max(0, began + 0.2 - time.monotonic()) * (job.state in UNFINISHED))
         if job.state != "succeeded":
             message = (
@@ -182,11 +206,12 @@ class Client:
 
     def _recipe(self, collection: str, image_sets: Refs, settings: dict[str, Any]) -> Job:
         generator = settings.get("generator")
-        ids = {
+        settled = {
+            "preset": self.explain_preset(settings.get("preset")),
             "image_sets": list(map(_id, _many(image_sets))),
             "generator": generator and _id(generator),
         }
-        return Job(**self.request("POST", f"/v1/{collection}", json=settings | ids))
+        return Job(**self.request("POST", f"/v1/{collection}", json=settings | settled))
 
     def experiment(self, dataset: Ref, image_sets: Refs = (), **settings: Any) -> Job:
         """Submit one, with any of `methods`, `preset`, `options`, `generator`, `seed`, `name`."""

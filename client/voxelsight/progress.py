@@ -1,12 +1,40 @@
 """Progress on standard error: bars in a terminal or a notebook, and plain lines in a log."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
-from voxelsight.schemas.resources import Job
+from voxelsight.schemas.resources import DefaultPreset, Job
+
+
+class Notices:
+    """What a user must hear about presets and devices. Each is said once."""
+
+    def __init__(self) -> None:
+        self.said: list[str] = []
+        self.preset = "quick"  # of the latest submission
+
+    def _say(self, text: str) -> None:
+        if text not in self.said:
+            self.said.append(text)
+            print(text, file=sys.stderr)
+
+    def explain(self, default: DefaultPreset) -> None:
+        self._say(f"The preset is {default.preset}. {default.reason}")
+
+    def warn_of(self, workers: list[dict[str, Any]]) -> None:
+        """Of those whose card goes unused, or that have none for a preset that needs one."""
+        for worker in workers:
+            problem = worker.get("problem")
+            trains_on_cpu = worker.get("proof") == "cpu" and "long" in worker["queues"]
+            if problem and not any(problem in text for text in self.said):
+                self._say(f"Warning: a worker computes on the CPU. {problem}")
+            if trains_on_cpu and self.preset != "quick":
+                self._say(f"Warning: training with `{self.preset}` can take hours on a CPU.")
 
 
 @contextmanager

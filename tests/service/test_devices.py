@@ -11,8 +11,8 @@ from alembic import command, config
 from sqlalchemy import text
 
 from benchmarks.servers import Service, until
-from tests.service.conftest import TINY_FLAGS
-from voxelsight import VoxelsightError, cards
+from tests.service.conftest import ENDLESS, TINY_FLAGS
+from voxelsight import Client, VoxelsightError, cards
 from voxelsight.cards import GPU_REQUIRED, Card, visible_cards
 from voxelsight_models import devices
 from voxelsight_store import database, default_preset, workers
@@ -95,6 +95,35 @@ def test_run_picks_quick_and_says_why_when_the_card_is_unusable(machine, subject
     assert "The preset is" not in asked.stderr
     assert "Warning: a worker computes on the CPU" in asked.stderr
     assert "cannot use the NVIDIA A100" in table
+
+
+def test_python_hears_when_a_job_for_a_gpu_lands_on_a_cpu_and_why_quick_follows(
+    machine, tmp_path, capsys
+):
+    machine(V100)
+    with Service(tmp_path / "home", 0) as service:
+        client = Client(service.url, service.token)
+        shapes = client.submit("draw-images", options={"count": 8, "size": 32})
+        job = client.generator(shapes, options=ENDLESS, preset="standard")
+        assert capsys.readouterr().err == ""
+        service.add_worker()
+
+        def heard():
+            client._steps(job)
+            return capsys.readouterr().err
+
+        said = until(heard)
+        assert "cannot use the Tesla V100" in said
+        assert "`standard` can take hours on a CPU" in said
+        logs = until(lambda: [e.data["text"] for e in client.events(job) if e.type == "log"])
+        assert "Computing on the CPU. PyTorch" in logs[0]
+        client.cancel(job)
+
+        service.client.generator(shapes)  # it shows no progress
+        assert capsys.readouterr().err == ""
+        for _ in range(2):
+            client.generator(shapes)
+        assert capsys.readouterr().err.count("The preset is quick. No worker has a GPU") == 1
 
 
 def test_a_request_at_the_start_waits_for_proofs_and_a_bad_card_loses_its_worker(machine, tmp_path):

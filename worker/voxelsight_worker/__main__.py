@@ -83,9 +83,17 @@ def hold_runners_to(device: workers.Device, queues: list[str]) -> None:
         os.environ[GPU_REQUIRED] = "1"
 
 
+def cpu_notice(device: workers.Device) -> str | None:
+    """A job may have been planned for a GPU long before a worker without one takes it."""
+    if device.proof == "gpu":
+        return None
+    return f"Computing on the CPU. {device.problem or 'This worker has no GPU.'}"
+
+
 def take_jobs(presence: Presence, folder: Path, exit_when_idle: bool) -> int:
     """Until a signal ends it. Returns the exit status."""
-    store, supervisor = presence.store, Supervisor(presence.store, folder)
+    store = presence.store
+    supervisor = Supervisor(store, folder, cpu_notice(presence.device))
     if presence.queues == ["long"]:  # it loads PyTorch while the other worker imports the data
         supervisor.runner.send(type="prepare")
 

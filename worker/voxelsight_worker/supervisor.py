@@ -31,7 +31,9 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, store: Store, folder: Path) -> None:
+    def __init__(self, store: Store, folder: Path, notice: str | None = None) -> None:
+        """`notice` opens the log of each long job."""
+        self.notice = notice
         self.store, self.scratch = store, folder / "scratch"
         self.cache = Cache(store, folder / "cache")
         self.runner = Runner()
@@ -52,6 +54,8 @@ class Supervisor:
             logs.job_id.set(job_id)
             log.info("Started %s, attempt %d", attempt.job.kind, attempt.job.attempt)
             heartbeat = Heartbeat(attempt)
+            if self.notice and attempt.job.queue == "long":
+                heartbeat.events.append(("log", {"text": self.notice}))
             heartbeat.start()
             try:
                 outcome = self._attempt(attempt, heartbeat)

@@ -9,7 +9,7 @@ from voxelsight.client import Client
 from voxelsight.home import weights_file
 from voxelsight.presets import flatten, settle
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.resources import DefaultPreset, Job
+from voxelsight.schemas.resources import Job
 
 DEMO = {"generator.steps": 900}
 
@@ -49,22 +49,8 @@ def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
     return base | {name: value for name, value in flags.items() if value} | {"options": options}
 
 
-def _explain_preset(client: Client, asked: str | None) -> str:
-    """The preset to submit. Says why, if the server chose it, and warns of cards that go unused."""
-    reason = ""
-    if asked is None:
-        default = DefaultPreset(**client.request("GET", "/v1/preset"))
-        asked, reason = default.preset, default.reason
-        print(f"The preset is {asked}. {reason}", file=sys.stderr)
-    problems = {worker["problem"] for worker in client.request("GET", "/v1/workers")}
-    for problem in sorted(filter(None, problems)):
-        if problem not in reason:
-            print(f"Warning: a worker computes on the CPU. {problem}", file=sys.stderr)
-    return asked
-
-
 def launch(client: Client, collection: str, body: dict[str, Any], arguments: Namespace) -> None:
-    body = body | {"preset": _explain_preset(client, body.get("preset"))}
+    body = body | {"preset": client.explain_preset(body.get("preset"))}
     if arguments.dry_run:
         steps = client.request("POST", "/v1/plans", json=body)
         needed = sorted({name for step in steps for name in step["weights"]})
