@@ -130,11 +130,13 @@ def explain(card: Card, error: str) -> str:
     if card.capability and _lacks_kernels(card, cuda, error):
         cause = "it has no kernels for compute capability {}.{}".format(*card.capability)
         return f"{unused}, because {cause}. {_remedy(card)}"
-    return (
+    advice = (
         f"{unused}: {error.partition('. ')[0].rstrip('.')}. Check that no other program fills or "
-        "holds the card, and that this user or container may open it. "
-        f"If that is not the cause: {_remedy(card, cuda)}"
+        "holds the card, and that this user or container may open it."
     )
+    if card.driver and card.capability:  # both suit this build, so another would not help
+        return advice
+    return f"{advice} If that is not the cause: {_remedy(card, cuda)}"
 
 
 def _lacks_kernels(card: Card, cuda: int, error: str) -> bool:

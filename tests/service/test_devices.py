@@ -277,6 +277,7 @@ def test_a_driver_that_finds_no_card_is_no_problem(machine):
         ("13.0", (570, (12, 0)), ["driver 580 or later"], "cu126"),
         ("12.6", (580, (12, 0)), ["no kernels for compute capability 12.0", "cu130"], "cu126"),
         ("13.0", (470, (3, 7)), ["No build that we know of"], "Install"),
+        ("13.0", (580, (9, 0)), ["no other program fills"], "Install"),
         (None, (580, (9, 0)), ["built without CUDA", "cu130"], "driver"),
     ],
 )
