@@ -67,6 +67,25 @@ def _from_column(cells: Sequence[str], stimuli: Sequence[int]) -> list[str] | No
     return [label if label in conditions else SEEN for label in labels] if conditions else None
 
 
+def read_categories(
+    columns: Mapping[str, Sequence[str]], stimuli: Sequence[int]
+) -> list[str] | None:
+    """The `category` column, or else one such as `trial_type` that sorts the stimuli into kinds."""
+    if "category" in columns:
+        return list(columns["category"])
+    for cells in (columns[name] for name in CONDITION_COLUMNS if name in columns):
+        spelling = {cell: _tidy(cell) for cell in set(cells)}
+        kinds = defaultdict(set)
+        for cell, stimulus in zip(cells, stimuli, strict=True):
+            if stimulus != NO_IMAGE and spelling[cell]:
+                kinds[stimulus].add(spelling[cell])
+        names = {name for own in kinds.values() for name in own}
+        one_each = all(len(own) == 1 for own in kinds.values())
+        if one_each and 2 <= len(names) <= len(kinds) / 2 and not names & {SEEN, IMAGINED}:
+            return [min(kinds.get(stimulus, {""})) for stimulus in stimuli]
+    return None
+
+
 def read_conditions(
     columns: Mapping[str, Sequence[str]], stimuli: Sequence[int]
 ) -> list[str] | None:

@@ -14,7 +14,7 @@ from voxelsight.schemas.work import Monitor
 from voxelsight_data import limits, masks
 from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import CONTAINERS, open_container
-from voxelsight_data.conditions import read_conditions
+from voxelsight_data.conditions import read_categories, read_conditions
 from voxelsight_data.dataset import Voxels, save_tables
 from voxelsight_data.joining import arrange
 from voxelsight_data.onsets import read_onsets
@@ -221,7 +221,7 @@ def import_dataset(
         session=session,
         run=run,
         onset=read_onsets(columns),
-        category=columns.get("category"),
+        category=read_categories(columns, stimulus),
         condition=read_conditions(columns, stimulus),
         names=names,
         hashes=hashes,
