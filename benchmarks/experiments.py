@@ -62,6 +62,13 @@ def _some_shapes(rng: Rng) -> tuple[Array, Array]:
     return _shapes()[0][chosen], _shapes()[1][chosen]
 
 
+def _some_textures(seed: int) -> Array:
+    """(390, SIDE, SIDE, 3), smooth and of unit variance."""
+    noise = np.random.default_rng(seed).normal(size=(390, SIDE, SIDE, 3))
+    smooth = ndimage.gaussian_filter(noise, (0, 2, 2, 1))
+    return smooth / smooth.std()
+
+
 def _panning_film(rng: Rng) -> Array:
     """(SHOTS * FRAMES, SIDE, SIDE, 3). Each shot pans across one photograph."""
     shots = photographs()[rng.integers(FILMS) * SHOTS + rng.permutation(SHOTS)]
@@ -140,6 +147,19 @@ def zooming_film(rng: Rng) -> Arrays:
     }
 
 
+def runs_that_share_a_faint_scene(rng: Rng) -> Arrays:
+    """Each run has an offset of its own, and its last trial is tested."""
+    runs, pictures = np.arange(360) // 12, _some_textures(rng.integers(FILMS))
+    return {
+        "images": (128 + 25 * pictures[360 + runs] + 40 * pictures[:360])
+        .clip(0, 255)
+        .astype(np.uint8),
+        "responses": rng.normal(size=(30, VOXELS))[runs] + 0.5 * rng.normal(size=(360, VOXELS)),
+        "run": runs,
+        "split": np.where(np.arange(360) % 12 == 11, "test", "train"),
+    }
+
+
 def category_only(rng: Rng) -> Arrays:
     images, categories = _some_shapes(rng)
     return {
@@ -194,6 +214,7 @@ NO_SIGNAL: list[Experiment] = [
     film_with_runs_interleaved,
     film_with_runs_held_out,
     zooming_film,
+    runs_that_share_a_faint_scene,
 ]
 COARSE_SIGNAL: list[Experiment] = [category_only, brightness_only, colour_only]
 TRUE_SIGNAL: list[Experiment] = [honest, honest_interleaved]

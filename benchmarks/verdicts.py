@@ -17,7 +17,7 @@ from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.intervals import Estimate, estimate, estimate_share
 from voxelsight_models.evaluation.scoring import judged_features
-from voxelsight_models.evaluation.verdict import Verdict, decide
+from voxelsight_models.evaluation.verdict import Judged, Verdict, decide
 from voxelsight_models.regression import correlate
 from voxelsight_models.results import Result
 from voxelsight_models.steps.inputs import sides_of
@@ -30,6 +30,8 @@ LEVELS = (0.01, 0.05, 0.25)
 class RememberingJudge:
     """The report's judge, which looks at a stimulus only once over many experiments."""
 
+    MOST = 12_000  # of 100 kB each
+
     def __init__(self) -> None:
         self.known: dict[str, torch.Tensor] = {}
 
@@ -39,7 +41,10 @@ class RememberingJudge:
             self.known.update(
                 zip([keys[row] for row in new], judged_features(images[new]), strict=True)
             )
-        return torch.stack([self.known[key] for key in keys])
+        found = torch.stack([self.known[key] for key in keys])
+        while len(self.known) > self.MOST:
+            del self.known[next(iter(self.known))]
+        return found
 
     def __call__(self, pictures: Array, stimuli: Array) -> Array:
         return (self.features(pictures) @ self.features(stimuli).T).cpu().numpy()
@@ -47,10 +52,10 @@ class RememberingJudge:
 
 def ridge_on(
     arrays: experiments.Arrays, folder: Path, judge: RememberingJudge
-) -> tuple[Array, Array, Design, Array]:
+) -> tuple[Array, Array, Design, Judged]:
     """Import, split, fit and reconstruct as `run` does, without the rest of the report.
 
-    Returns the pictures, their stimuli, the design, and the similarities (targets, stimuli).
+    Returns the pictures, their stimuli, the design, and how the judge sees the pictures.
     """
     np.savez(folder / "lab.npz", **arrays)
     direct = Direct(folder)
@@ -62,8 +67,12 @@ def ridge_on(
     targets = [target["rows"] for target in result.targets]
     design = Design.of(dataset, sides.train + sides.validation, targets, judge)
     stimuli = dataset.images[design.stimuli]
-    similarity = judged_features(result.pictures) @ judge.features(stimuli).T
-    return result.pictures, stimuli, design, similarity.cpu().numpy()
+    features = judged_features(result.pictures)
+
+    def similarity_to(rows: Array) -> Array:
+        return (features @ judge.features(dataset.images[rows]).T).cpu().numpy()
+
+    return result.pictures, stimuli, design, Judged(similarity_to(design.stimuli), similarity_to)
 
 
 def verdicts_of(experiment: experiments.Experiment, seeds: range, folder: Path) -> list[Verdict]:
@@ -72,8 +81,8 @@ def verdicts_of(experiment: experiments.Experiment, seeds: range, folder: Path) 
         arrays = experiment(np.random.default_rng(seed))
         with tempfile.TemporaryDirectory(dir=folder) as own:
             try:
-                *_, design, similarity = ridge_on(arrays, Path(own), judge)
-                found.append(decide(similarity, design, RESAMPLES))
+                *_, design, judged = ridge_on(arrays, Path(own), judge)
+                found.append(decide(judged, design, RESAMPLES))
             except InputError as error:
                 found.append(Verdict("refused", str(error)))
     return found
@@ -118,7 +127,8 @@ def intervals(folder: Path) -> None:
     """Coverage, with ridge's pictures of 600 photographs as the population."""
     judge, weaker = RememberingJudge(), None
     for signal in (0.0, 0.3, 0.9):
-        pictures, stimuli, _, similarity = ridge_on(experiments.survey(signal), folder, judge)
+        pictures, stimuli, _, judged = ridge_on(experiments.survey(signal), folder, judge)
+        similarity = judged.similarity
         made, true = (torch.from_numpy(images).flatten(1) / 255 for images in (pictures, stimuli))
         identified = two_way(similarity, np.arange(len(similarity)))
         others = {"pixel r": correlate(made, true, 1), "MSE": (made - true).square().mean(1)}

@@ -78,6 +78,10 @@ def test_a_study_keeps_conditions_apart(direct, reports):
         ("ridge", 30),
         ("ridge (imagined)", 20),
     ]
+    assert [row["verdicts"] for row in rows] == [
+        {"above its controls": 1},
+        {"not above its controls": 1},
+    ]
     own = reports[1].summary["conditions"]["imagined"]["ridge"]["metrics"]["mse"]
     assert rows[1]["metrics"]["mse"]["mean"] == pytest.approx(own["mean"])
 

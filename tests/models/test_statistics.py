@@ -6,6 +6,7 @@ from scipy import ndimage, stats
 
 from benchmarks.verdicts import mean_coverage, two_way_coverage
 from voxelsight.schemas.selection import Trials
+from voxelsight_data.dataset import Dataset
 from voxelsight_models.evaluation import dependence, identification, intervals, timing
 from voxelsight_models.evaluation.permutation import permutation_p, smooth_curves
 
@@ -114,9 +115,20 @@ def test_time_controls_guess_from_neighbours_and_from_the_same_place_in_other_ru
     trials = trials_of(
         30, run=[*"a" * 10, *"b" * 10, *"c" * 10], onset=[*range(20), *range(10, 0, -1)]
     )
-    used, mixtures = timing.time_controls(trials, [row for row in range(30) if row != 13], [[13]])
-    guesses = {name: np.array(used)[weights[0] > 0].tolist() for name, weights in mixtures.items()}
-    assert guesses == {timing.NEARBY: [10, 11, 12, 14, 15, 16], timing.SAME_PLACE: [3, 26]}
+    images = np.arange(30, dtype=np.uint8).repeat(3).reshape(30, 1, 1, 3)
+    controls = timing.time_controls(
+        Dataset(np.zeros((30, 1)), images, trials, None),
+        [row for row in range(30) if row != 18],
+        [[18]],
+        np.arange(1),
+        lambda guesses: np.eye(30)[guesses[:, 0, 0, 0]],
+    )
+    guesses = {name: np.flatnonzero(c.similarity).tolist() for name, c in controls.items()}
+    assert guesses == {
+        timing.NEARBY: [15, 16, 17, 19],
+        timing.SAME_PLACE: [8, 21],
+        timing.STRETCH_MEAN: [15],
+    }
 
 
 def test_blocks_of_one_category_are_groups_and_a_random_order_is_not(rng):

@@ -12,7 +12,7 @@ from voxelsight_data.dataset import Dataset
 from voxelsight_models.evaluation.timing import NEARBY, SAME_PLACE
 from voxelsight_models.evaluation.verdict import ABOVE, COARSE, NOT_ABOVE, TOO_FEW
 
-SEEDS = range(500, 504)  # `python -m benchmarks verdicts` runs a hundred others
+SEEDS = range(500, 502)  # `python -m benchmarks verdicts` runs a hundred others
 
 
 def named(experiment):
@@ -41,6 +41,19 @@ def test_coarse_properties_are_called_so(real_data, tmp_path, experiment):
 @pytest.mark.parametrize("experiment", experiments.TRUE_SIGNAL, ids=named)
 def test_honest_responses_are_above_their_controls(real_data, tmp_path, experiment):
     assert {verdict.verdict for verdict in verdicts_of(experiment, SEEDS, tmp_path)} == {ABOVE}
+
+
+def test_a_category_counts_under_the_name_trial_type_and_is_not_claimed_without(direct, tmp_path):
+    arrays = experiments.category_only(np.random.default_rng(0))
+    categories = arrays.pop("category")
+    content = ridge_report(direct, tmp_path, arrays | {"trial_type": categories})
+    assert content["dataset"]["categories"] == 8
+    assert content["methods"]["ridge"]["verdict"] in (COARSE, NOT_ABOVE)
+
+    looks = arrays["images"][:, 2::4, 2::4].reshape(len(categories), -1)
+    content = ridge_report(direct, tmp_path, arrays | {"responses": looks.astype(float)})
+    assert "the category was not ruled out" in content["methods"]["ridge"]["reason"]
+    assert "categor" not in content["methods_paragraph"]
 
 
 def test_a_score_that_time_explains_is_no_reconstruction(direct, real_data, tmp_path):

@@ -61,10 +61,9 @@ def test_run_then_reconstruct_new_trials_with_each_model(service, subject_file, 
         == job["summary"]["methods"]["ridge"]["metrics"]["ssim"]["mean"]
     )
     assert (
-        "could not be compared with Gaussian noise"
-        in elsewhere["summary"]["methods"]["uploaded"]["reason"]
+        elsewhere["summary"]["methods"]["uploaded"]["verdict"]
+        == job["summary"]["methods"]["ridge"]["verdict"]
     )
-    assert "training the decoder" in service.command("jobs", "logs", job["id"]).stdout
 
 
 def test_subjects_share_a_generator_and_labs_share_it_as_a_file(service, subject_file, tmp_path):

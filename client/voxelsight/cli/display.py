@@ -30,6 +30,13 @@ def _figure(estimate: dict[str, float] | None, percent: bool = False) -> str:
     )
 
 
+def _study_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        row | {"verdicts": ", ".join(f"{v} ({n})" for v, n in row.get("verdicts", {}).items())}
+        for row in summary["rows"]
+    ]
+
+
 def _method_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
     """Of an experiment: one for each method, in each condition if there are several."""
     conditions = summary.get("conditions") or {"": summary.get("methods", {})}
@@ -42,9 +49,9 @@ def _method_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
 
 def report_lines(summary: dict[str, Any]) -> list[str]:
     """Of an experiment, or of a study."""
-    found = summary.get("rows") or _method_rows(summary)
+    found = _study_rows(summary) if "rows" in summary else _method_rows(summary)
     labels = ["subject", "condition", "method"] if "rows" in summary else ["method"]
-    extras = [] if "rows" in summary else ["verdict", "model"]
+    extras = ["verdicts"] if "rows" in summary else ["verdict", "model"]
     rows: list[list[object]] = [[*labels, "judged two-way", "pixel r", "SSIM", *extras]]
     remarks = []
     for row in found:

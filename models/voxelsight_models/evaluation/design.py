@@ -53,7 +53,7 @@ class Design:
     appearance: Array  # (stimuli, 4), brightness, colour and contrast
     groups: Array  # (stimuli,); different groups are independent
     groups_within_category: Array  # (stimuli,); the same, once the category is allowed for
-    time_controls: dict[str, Array]  # by control, its guesses' similarities (targets, stimuli)
+    time_controls: dict[str, timing.TimeControl]  # by name; none without training trials
 
     @classmethod
     def of(
@@ -77,9 +77,9 @@ class Design:
                 within_category = dependence.look_alikes(likeness)
             groups = dependence.with_blocks(groups, same, adjacency)
 
-        guessed, mixtures = timing.time_controls(trials, train, targets)
-        similarities = judge(dataset.images[guessed], images) if guessed else np.empty(0)
-        controls = {name: weights @ similarities for name, weights in mixtures.items()}
+        controls = timing.time_controls(
+            dataset, train, targets, truth, lambda guesses: judge(guesses, images)
+        )
         return cls(
             stimuli, truth, categories, _appearance(images), groups, within_category, controls
         )

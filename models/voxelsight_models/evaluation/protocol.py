@@ -73,13 +73,18 @@ class Protocol:
         return values
 
     def means(self, values: Values) -> Estimates:
-        return {name: self._estimate(v, self.figures[name].percent) for name, v in values.items()}
+        return {
+            name: self._estimate(name, v, self.figures[name].percent) for name, v in values.items()
+        }
 
     def differences(self, first: Values, second: Values) -> Estimates:
         """First minus second, paired by stimulus, on the metrics of `second`."""
-        return {name: self._estimate(first[name] - second[name], share=False) for name in second}
+        return {
+            name: self._estimate(name, first[name] - second[name], share=False) for name in second
+        }
 
-    def _estimate(self, values: Array, share: bool) -> Estimate | None:
+    def _estimate(self, metric: str, values: Array, share: bool) -> Estimate | None:
         estimate = intervals.estimate_share if share else intervals.estimate
         design = self.design
-        return estimate(design.per_stimulus(values), design.groups, self.options.resamples)
+        groups = design.groups_within_category if metric == WITHIN_CATEGORY else design.groups
+        return estimate(design.per_stimulus(values), groups, self.options.resamples)

@@ -4,17 +4,31 @@ Slow noise tells a model when a trial came. If that says what was on the screen,
 block of one category, its pictures come out right with no response to the image at all.
 """
 
+from bisect import bisect
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from voxelsight.schemas.selection import Trials
-from voxelsight_data.dataset import Array
+from voxelsight_data.dataset import Array, Dataset
 
-NEIGHBOURS = 3  # training trials on each side of a test trial
+NEIGHBOURS, STRETCH = 3, 24  # training trials on each side of a test trial
 OTHER_RUNS = 2
-NEARBY, SAME_PLACE = "training images nearby in time", "training images at that place in other runs"
+NEARBY = "training images nearby in time"
+STRETCH_MEAN = "mean training image of that stretch of time"
+SAME_PLACE = "training images at that place in other runs"
+Likeness = Callable[[Array], Array]  # from images (n, side, side, 3) to similarities (n, others)
 Guess = dict[int, float]  # the weight of each training stimulus in a guess at a test trial's image
+
+
+@dataclass(frozen=True)
+class TimeControl:
+    """A guess at each target's image from the time of its trials alone."""
+
+    similarity: Array  # (targets, stimuli), of the guess to each test stimulus
+    rivals: Array  # (targets,), the training stimulus of its time that is most like its own, or -1
 
 
 def adjacency(trials: Trials, stimulus_of: dict[int, int]) -> Array:
@@ -28,17 +42,21 @@ def adjacency(trials: Trials, stimulus_of: dict[int, int]) -> Array:
     return counts + counts.T
 
 
-def _nearby(trials: Trials, train: set[int], test: set[int]) -> dict[int, Guess]:
-    """For each test trial, the training stimuli just before and after it, the nearest most."""
-    order = trials.in_time_order()
+def _around(trials: Trials, order: list[int], train: set[int], reach: int) -> dict[int, Guess]:
+    """For each other trial in `order`, the `reach` training stimuli before it and after it."""
     times = [time for time, row in enumerate(order) if row in train]
     guesses: dict[int, Guess] = {}
     for time, row in enumerate(order):
-        if row in test:
-            guesses[row], after = defaultdict(float), int(np.searchsorted(times, time))
-            for other in times[max(0, after - NEIGHBOURS) : after + NEIGHBOURS]:
-                guesses[row][trials.stimulus[order[other]]] += 1 / max(1, abs(other - time))
+        if row not in train:
+            guesses[row], after = defaultdict(float), bisect(times, time)
+            for other in times[max(0, after - reach) : after + reach]:
+                guesses[row][trials.stimulus[order[other]]] += 1 / abs(other - time) ** 0.5
     return guesses
+
+
+def _within_runs(trials: Trials, train: set[int], reach: int) -> dict[int, Guess]:
+    guesses = (_around(trials, run, train, reach) for run in trials.by_run())
+    return {row: guess for found in guesses for row, guess in found.items() if guess}
 
 
 def _same_place(trials: Trials, train: set[int], test: set[int]) -> dict[int, Guess]:
@@ -54,27 +72,45 @@ def _same_place(trials: Trials, train: set[int], test: set[int]) -> dict[int, Gu
     return guesses
 
 
-def time_controls(
-    trials: Trials, train: list[int], targets: list[list[int]]
-) -> tuple[list[int], dict[str, Array]]:
-    """Guesses at each target's image from the time of its trials alone, as mixtures of stimuli.
-
-    Returns the training stimuli that serve, and by control their weights (targets, those stimuli).
-    """
-    test = {row for rows in targets for row in rows}
-    controls = {
-        NEARBY: _nearby(trials, set(train), test),
-        SAME_PLACE: _same_place(trials, set(train), test),
-    }
-    used = sorted({s for guesses in controls.values() for guess in guesses.values() for s in guess})
+def _mixtures(guesses: dict[int, Guess], targets: list[list[int]]) -> tuple[Array, Array]:
+    """The training stimuli in the targets' guesses, and their weights (targets, those stimuli)."""
+    own = [[guesses.get(row, {}) for row in rows] for rows in targets]
+    used = sorted({stimulus for found in own for guess in found for stimulus in guess})
     column = {stimulus: place for place, stimulus in enumerate(used)}
-    mixtures = {}
-    for name, guesses in controls.items():
-        weights = np.zeros((len(targets), len(used)), np.float32)
-        for target, rows in enumerate(targets):
-            for row in rows:
-                for stimulus, weight in guesses[row].items():
-                    weights[target, column[stimulus]] += weight
-        if weights.any():
-            mixtures[name] = weights / weights.sum(1, keepdims=True).clip(1e-12)
-    return used, mixtures
+    weights = np.zeros((len(targets), len(used)), np.float32)
+    for target, found in enumerate(own):
+        for guess in found:
+            weights[target, [column[stimulus] for stimulus in guess]] += list(guess.values())
+    return np.array(used, int), weights / weights.sum(1, keepdims=True).clip(1e-12)
+
+
+def _blend(images: Array, used: Array, weights: Array) -> Array:
+    """The mean picture of the `used` rows of `images`, at about 64 px."""
+    step, present = max(1, images.shape[1] // 64), weights > 0
+    mean = np.tensordot(weights[present], images[used[present], ::step, ::step], 1)
+    return np.asarray(mean.round(), np.uint8)
+
+
+def time_controls(
+    dataset: Dataset, train: list[int], targets: list[list[int]], truth: Array, judge: Likeness
+) -> dict[str, TimeControl]:
+    """By name, those that the design allows. `judge` likens images to the test stimuli."""
+    trials, test = dataset.trials, {row for rows in targets for row in rows}
+    known, controls = set(train) - test, {}
+    nearby = _around(trials, trials.in_time_order(), known, NEIGHBOURS)
+    nearby |= _within_runs(trials, known, NEIGHBOURS)
+    for name, guesses in ((NEARBY, nearby), (SAME_PLACE, _same_place(trials, known, test))):
+        used, weights = _mixtures(guesses, targets)
+        if len(used):
+            similarity = judge(dataset.images[used])  # (used, stimuli)
+            likest = np.where(weights > 0, similarity.T[truth], -np.inf).argmax(1)
+            rivals = np.where(weights.any(1), used[likest], -1)
+            controls[name] = TimeControl(weights @ similarity, rivals)
+
+    # Averaging pixels, as ridge does, brings out what a stretch of images only faintly shares.
+    used, weights = _mixtures(_within_runs(trials, known, STRETCH), targets)
+    if len(used):
+        distinct, which = np.unique(weights, axis=0, return_inverse=True)
+        means = np.stack([_blend(dataset.images, used, mixture) for mixture in distinct])
+        controls[STRETCH_MEAN] = TimeControl(judge(means)[which], controls[NEARBY].rivals)
+    return controls

@@ -1,10 +1,12 @@
 """What a method's pictures show: nothing, coarse properties alone, or the particular image.
 
 Each claim must pass a permutation test over independent groups of stimuli. Where the time of a
-trial alone would pass that test, the pictures must also beat that control.
+trial alone would pass that test, the pictures must also beat that control, and be more like their
+own stimuli than like training images of the same time.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,7 @@ from voxelsight_models.evaluation import intervals, permutation
 from voxelsight_models.evaluation.dependence import group_means
 from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
+from voxelsight_models.evaluation.timing import TimeControl
 
 ABOVE = "above its controls"
 COARSE = "coarse properties only"
@@ -33,6 +36,24 @@ class Verdict:
     reason: str
     p_value: float | None = None  # against showing no more than coarse properties and the time
     p_any: float | None = None  # against showing no more than the time
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A method's pictures, in the judge's eyes."""
+
+    similarity: Array  # (targets, stimuli), to the test stimuli
+    similarity_to: Callable[[Array], Array]  # (targets, n), to any n of the dataset's stimuli
+
+    def preference(self, truth: Array, rivals: Array) -> Array:
+        """(targets,): how much more each is like its own stimulus than its rival, if it has one.
+
+        What an image has in common with every picture does not count.
+        """
+        distinct, which = np.unique(rivals.clip(0), return_inverse=True)
+        own, other = self.similarity[:, truth], self.similarity_to(distinct)[:, which]
+        lead = (own.diagonal() - own.mean(0)) - (other.diagonal() - other.mean(0))
+        return np.where(rivals < 0, np.nan, lead)
 
 
 @dataclass(frozen=True)
@@ -76,19 +97,25 @@ class Test:
         by_group = group_means(by_picture.T, self.groups).T
         return permutation.permutation_p(by_group, self.strata, self.covariates, self.resamples)
 
-    def telling(self) -> dict[str, Array]:
+    def telling(self) -> dict[str, TimeControl]:
         """The time controls that pass it."""
         controls = self.design.time_controls.items()
-        return {name: control for name, control in controls if self._p(control) < TIME_LEVEL}
+        return {name: c for name, c in controls if self._p(c.similarity) < TIME_LEVEL}
 
-    def weigh(self, similarity: Array) -> Evidence:
+    def _beats(self, pictures: Judged, control: TimeControl) -> float:
+        """The p of a lead over it. Rendering the same guess better would not win on both counts."""
+        design = self.design
+        leads = (
+            two_way(pictures.similarity, design.truth) - two_way(control.similarity, design.truth),
+            pictures.preference(design.truth, control.rivals),
+        )
+        return max(intervals.lead_p(design.per_stimulus(lead), self.groups) for lead in leads)
+
+    def weigh(self, pictures: Judged) -> Evidence:
         """The largest p of the pictures' own test and their leads over telling time controls."""
-        design, leads = self.design, {}
-        for name, control in self.telling().items():
-            lead = two_way(similarity, design.truth) - two_way(control, design.truth)
-            leads[name] = intervals.lead_p(design.per_stimulus(lead), self.groups)
+        leads = {name: self._beats(pictures, control) for name, control in self.telling().items()}
         unbeaten = [name for name, p in leads.items() if p >= LEVEL]
-        return Evidence(max([self._p(similarity), *leads.values()]), unbeaten)
+        return Evidence(max([self._p(pictures.similarity), *leads.values()]), unbeaten)
 
 
 def telling_time_controls(design: Design, resamples: int) -> set[str]:
@@ -110,25 +137,54 @@ def _too_few(design: Design) -> str | None:
     return None
 
 
-def _explain(image: Evidence, anything: Evidence, clears_chance: bool) -> tuple[str, str]:
+def _shown(design: Design, headline: intervals.Estimate | None) -> str:
+    """The reason for a pass, with what it does not cover."""
+    sentences = [f"Its pictures show the particular image, beyond {_coarse(design)}."]
+    if design.categories is None:
+        sentences.append("No categories were given, so the category was not ruled out.")
+    if not design.time_controls:
+        sentences.append(
+            "There are no training trials here, so it is assumed that none was recorded among "
+            "these."
+        )
+    if headline and not np.array_equal(design.groups, design.groups_within_category):
+        sentences.append(
+            "The categories came in blocks, which widens the interval. For these very categories "
+            "it is {low:.1%} to {high:.1%}.".format(**headline).replace("%", " %")
+        )
+    return " ".join(sentences)
+
+
+def _coarse(design: Design) -> str:
+    looks = "brightness, colour and contrast"
+    return looks if design.categories is None else f"category, {looks}"
+
+
+def _explain(
+    image: Evidence, anything: Evidence, headline: intervals.Estimate | None, design: Design
+) -> tuple[str, str]:
     """The verdict and its reason."""
-    coarse = "category, brightness, colour and contrast"
-    if clears_chance and image.p < LEVEL:
-        return ABOVE, f"Its pictures show the particular image, beyond its {coarse}."
+    if image.p < LEVEL:
+        if intervals.lies_above(headline, 0.5):
+            return ABOVE, _shown(design, headline)
+        return TOO_FEW, (
+            "Its pictures seem to show the particular image, but the interval of their score "
+            "reaches chance. More test stimuli would settle it."
+        )
     if unbeaten := image.unbeaten or anything.unbeaten:
         return NOT_ABOVE, (
-            f"It does not clearly beat a guess from the {' or the '.join(unbeaten)}, which needs "
-            "no response. Hold out whole runs or scenes, or show the images in a random order."
+            f"It does not clearly beat a guess from the {unbeaten[0]}, which needs no response. "
+            "Hold out whole runs or scenes, or show the images in a random order."
         )
-    if image.p < LEVEL:
-        return NOT_ABOVE, "The interval of its two-way identification reaches chance."
     if anything.p < LEVEL:
-        return COARSE, f"Its pictures match their stimuli, but show nothing beyond {coarse}."
+        return COARSE, (
+            f"Its pictures match their stimuli, but show nothing beyond {_coarse(design)}."
+        )
     return NOT_ABOVE, "Its pictures match their stimuli no better than shuffled ones do."
 
 
-def decide(similarity: Array, design: Design, resamples: int, seen: int = 0) -> Verdict:
-    """The verdict on pictures whose judged `similarity` to the stimuli is (targets, stimuli).
+def decide(pictures: Judged, design: Design, resamples: int, seen: int = 0) -> Verdict:
+    """The verdict on one method's pictures.
 
     `seen` counts the test stimuli that the model was trained on.
     """
@@ -140,13 +196,15 @@ def decide(similarity: Array, design: Design, resamples: int, seen: int = 0) -> 
         )
     if cause := _too_few(design):
         return Verdict(TOO_FEW, cause)
-    anything = Test.of_anything(design, resamples).weigh(similarity)
+    anything = Test.of_anything(design, resamples).weigh(pictures)
     test = Test.of_the_image(design, resamples)
     if not test.possible:
         cause = "Too few test stimuli share a category to tell an image from its category."
+        if anything.p < LEVEL:
+            cause = f"Its pictures match their stimuli, at least coarsely. {cause}"
         return Verdict(TOO_FEW, cause, p_any=anything.p)
-    image = test.weigh(similarity)
-    identified = design.per_stimulus(two_way(similarity, design.truth))
+    image = test.weigh(pictures)
+    identified = design.per_stimulus(two_way(pictures.similarity, design.truth))
     headline = intervals.estimate_share(identified, test.groups, resamples)
-    verdict, reason = _explain(image, anything, intervals.lies_above(headline, 0.5))
+    verdict, reason = _explain(image, anything, headline, design)
     return Verdict(verdict, reason, image.p, anything.p)

@@ -1,6 +1,7 @@
 """The figures and verdicts of the targets of one condition, as report.json holds them."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.protocol import HEADLINE, Protocol, Values
 from voxelsight_models.evaluation.rivalry import compare_with
-from voxelsight_models.evaluation.scoring import Pairing, judged_similarity, score
-from voxelsight_models.evaluation.verdict import decide, telling_time_controls
+from voxelsight_models.evaluation.scoring import Pairing, judged_features, judged_similarity, score
+from voxelsight_models.evaluation.verdict import Judged, decide, telling_time_controls
 from voxelsight_models.metrics import Family, judge, pixels
 from voxelsight_models.results import Result
 
@@ -119,13 +120,21 @@ def _figures(result: Result, values: dict[Key, Values], protocol: Protocol) -> S
     return found
 
 
+def _judged(pictures: Array, similarity: Array, dataset: Dataset) -> Judged:
+    features = cache(lambda: judged_features(pictures))  # most designs never ask
+    return Judged(
+        similarity,
+        lambda rows: (features() @ judged_features(dataset.images[rows]).T).cpu().numpy(),
+    )
+
+
 def _time_controls(protocol: Protocol) -> Summary:
     design = protocol.design
     telling = telling_time_controls(design, protocol.options.resamples)
     return {
-        name: protocol.means({HEADLINE: two_way(similarity, design.truth)})
+        name: protocol.means({HEADLINE: two_way(control.similarity, design.truth)})
         | {"above_chance": name in telling}
-        for name, similarity in design.time_controls.items()
+        for name, control in design.time_controls.items()
     }
 
 
@@ -153,9 +162,9 @@ def evaluate(
 
     methods = {}
     for result in results:
-        similarity = scores[result.method, ""][HEADLINE]
+        judged = _judged(result.pictures, scores[result.method, ""][HEADLINE], dataset)
         seen = result.source.summary["seen_in_training"]
-        found = asdict(decide(similarity, design, options.resamples, seen))
+        found = asdict(decide(judged, design, options.resamples, seen))
         found |= _figures(result, values, protocol) | _accuracies(result)
         if result.candidates is not None:
             found["candidates"] = _best_candidates(result.candidates, stimuli, protocol, monitor)

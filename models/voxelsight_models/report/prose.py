@@ -54,6 +54,7 @@ def _evaluation(report: dict[str, Any]) -> list[str]:
         return sentences
     if report["conditions"]:
         sentences.append(f"Conditions were scored apart: {', '.join(report['conditions'])}.")
+    within = " within categories" if "judged_within_category" in report["metrics"] else ""
     sentences += [
         "Two-way identification compared each picture with its own and every other test stimulus, "
         "by the correlation of DINOv2 ViT-S/14 patch tokens (block 6, 112 px).",
@@ -61,7 +62,7 @@ def _evaluation(report: dict[str, Any]) -> list[str]:
         f"{report['independent_stimuli']:,} groups of {report['test_stimuli']:,} stimuli.",
         f"Intervals come from {report['resamples']:,} bootstrap samples of groups (Gaffke's bound "
         "for percentages, else the symmetric bootstrap-t), and one-sided p-values from as many "
-        "permutations of groups, with category, brightness, colour and contrast regressed out.",
+        f"permutations of groups{within}, with brightness, colour and contrast regressed out.",
     ]
     if any(control["above_chance"] for control in report["time_controls"].values()):
         sentences.append(

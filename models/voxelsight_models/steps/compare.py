@@ -1,7 +1,7 @@
 """A study's comparison table, as a step."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ class Pool:
 
     values: dict[str, dict[int, list[float]]] = field(default_factory=dict)  # by metric, stimulus
     groups: dict[int, str] = field(default_factory=dict)  # by stimulus; those of one are dependent
+    verdicts: Counter[str] = field(default_factory=Counter)  # of its experiments
 
     def add(self, metric: str, stimulus: int, group: str, value: float) -> None:
         self.values.setdefault(metric, {}).setdefault(stimulus, []).append(value)
@@ -41,14 +42,22 @@ class Pool:
 
 def _pool(pools: dict[Cell, Pool], report: Summary, source: str, subject: str, label: str) -> None:
     """Add a report's values. Trials that were not simply seen get rows of their own."""
+
+    def pool(method: str, met: str) -> Pool:
+        return pools[subject, label, method if met == SEEN else f"{method} ({met})"]
+
     for method, found in report["methods"].items():
         for metric, values in found.get("per_image", {}).items():
             for target, value in zip(report["targets"], values, strict=False):
-                met, stimulus = target.get("condition", SEEN), target["stimulus"]
-                cell = subject, label, method if met == SEEN else f"{method} ({met})"
+                stimulus, met = target["stimulus"], target.get("condition", SEEN)
                 if value is not None:
                     group = f"{source} {target.get('group', stimulus)}"
-                    pools[cell].add(metric, stimulus, group, value)
+                    pool(method, met).add(metric, stimulus, group, value)
+    first = report["targets"][0].get("condition", SEEN)
+    for met, part in (report.get("conditions") or {first: report}).items():
+        for method, found in part["methods"].items():
+            if "verdict" in found:
+                pool(method, met).verdicts[found["verdict"]] += 1
 
 
 def _row(cell: Cell, pool: Pool, first: Pool, described: Summary) -> Summary:
@@ -59,7 +68,12 @@ def _row(cell: Cell, pool: Pool, first: Pool, described: Summary) -> Summary:
         if first is not pool:
             differences[name] = pool.estimate({s: ours[s] - theirs[s] for s in ours if s in theirs})
     labels = dict(zip(("subject", "condition", "method"), cell, strict=True))
-    return labels | {"stimuli": len(pool.groups), "metrics": metrics, "differences": differences}
+    return labels | {
+        "stimuli": len(pool.groups),
+        "verdicts": dict(pool.verdicts.most_common()),
+        "metrics": metrics,
+        "differences": differences,
+    }
 
 
 def compare(work: Work[CompareOptions]) -> Summary:

@@ -17,6 +17,8 @@ from voxelsight.schemas.selection import ENCODER_STIMULI, NO_IMAGE
 from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_models.compute import best_compute
+from voxelsight_models.evaluation.intervals import lies_above
+from voxelsight_models.evaluation.protocol import HEADLINE
 from voxelsight_models.evaluation.reliability import reliability
 from voxelsight_models.report import output, prose
 from voxelsight_models.report.conditions import evaluate_each
@@ -33,7 +35,7 @@ from voxelsight_models.steps.inputs import (
 SIMULATED = "This subject is simulated. These pictures say nothing about any real brain."
 TIME_TELLS = (
     "The time of a test trial says something of its image, so slow noise alone can score above "
-    "chance here. The verdict allows for that, and the scores do not."
+    "chance here. Verdicts allow for that, and scores do not."
 )
 
 
@@ -88,8 +90,9 @@ def _warnings(
             f"{seen:,} of the test stimuli were also training stimuli, which inflates every score."
         )
     for part in findings["conditions"].values() or [findings]:
-        if any(control["above_chance"] for control in part["time_controls"].values()):
-            found.append(TIME_TELLS)
+        for control in part["time_controls"].values():
+            if control["above_chance"] and lies_above(control[HEADLINE], 0.5):
+                found.append(TIME_TELLS)
     if 0 < trained < ENCODER_STIMULI:
         found.append(
             f"With {trained} training stimuli, bvrm and hybrid run only on request: their encoder "
