@@ -43,5 +43,8 @@ def refine(
         loss = misfit(pictures, shifted).sum() + penalty * moves.square().sum()
         optimiser.zero_grad()
         (LOSS_SCALE * loss).backward()
+        assert moves.grad is not None
+        # One gradient that overflows fp16 would otherwise spoil every later step of its picture.
+        moves.grad.nan_to_num_(0, 0, 0)
         optimiser.step()
     return moves.detach()
