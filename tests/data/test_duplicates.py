@@ -4,7 +4,7 @@ import scipy.io
 from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.duplicates import KNOWN, TESTS, cropped_or_mirrored, photographs, search
-from tests.data.scenes import as_jpeg, scenes
+from tests.data.scenes import as_jpeg, blocks, scenes
 from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.work import Monitor
 from voxelsight_data import duplicates
@@ -91,6 +91,14 @@ def shapes():
     return drawn[np.ptp(make_thumbnails(drawn), axis=(1, 2)) > 8]
 
 
+def discs():
+    for some in np.random.default_rng(0).random((60, 3, 4)):
+        image = np.zeros((96, 96))
+        for x, y, radius, level in some:
+            image[np.hypot(X - 64 * x + 32, Y - 64 * y + 32) < 8 + 16 * radius] = 2 * level - 1
+        yield image
+
+
 FIGURES = {
     "shapes": shapes,
     "letters": lambda: list(letters()),
@@ -102,6 +110,8 @@ FIGURES = {
         for place in range(-36, 37, 6)
     ),
     "cells": cells,
+    "discs": lambda: levels(discs()),
+    "blocks in an aperture": lambda: [in_aperture(b) for b in blocks(30, 3, "colour", "hard", 96)],
 }
 
 
@@ -111,6 +121,26 @@ def test_simple_figures_duplicate_only_themselves(kind):
     saved = [as_jpeg(figure) for figure in figures]
     assert found(figures, figures) == found(saved, figures) == each_its_own(figures)
     assert found(saved, saved) == each_its_own(figures)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        (3, "colour", "hard", 32),
+        (4, "colour", "hard", 32),
+        (4, "binary", "hard", 50),
+        (5, "grey", "blurred", 100),
+        (5, "colour", "hard", 256),
+        (6, "grey", "cubic", 64),
+        (8, "grey", "linear", 32),
+        (16, "binary", "hard", 64),
+    ],
+    ids=str,
+)
+def test_independent_blocks_duplicate_only_themselves(kind):
+    grids = blocks(80, *kind)
+    saved = [as_jpeg(grid) for grid in grids]
+    assert found(grids, grids) == found(saved, grids) == each_its_own(grids)
 
 
 def test_a_shared_aperture_or_padding_makes_no_duplicates():

@@ -10,13 +10,19 @@ import numpy as np
 
 from voxelsight.schemas.work import Monitor
 from voxelsight_data.dataset import Array
-from voxelsight_data.duplicates.alignment import agreement, align, rough_agreement
+from voxelsight_data.duplicates.alignment import (
+    agreement,
+    agreement_beyond_layout,
+    align,
+    rough_agreement,
+)
 from voxelsight_data.duplicates.detail import is_textured
 from voxelsight_data.duplicates.shortlist import WindowIndex, middle_patterns
 from voxelsight_data.duplicates.unmoved import find_unmoved
 
 MIN_ROUGH_AGREEMENT = 0.35  # it spares the alignment of some 97 % of the shortlist
 MIN_AGREEMENT = 0.7  # unrelated photographs reach about 0.5
+MIN_BEYOND_LAYOUT = 0.2  # unrelated blocks are near 0, and 99 % of copied photographs are over it
 # How many are handled at once. These bound the memory, and change no result.
 ORIGINALS, IMAGES, PAIRS = 256, 8192, 64
 
@@ -32,7 +38,11 @@ def _one_photograph(images: Array, originals: Array, placements: Array) -> Array
     if same.any():
         grey, known = grey[same], known[same]
         aligned = align(grey, known, placements[same])
-        same[same] = (agreement(grey, known, aligned) >= MIN_AGREEMENT) & is_textured(grey)
+        fine = agreement(grey, known, aligned) >= MIN_AGREEMENT
+        same[same] = fine
+        grey, known, aligned = grey[fine], known[fine], aligned[fine]
+        beyond = agreement_beyond_layout(grey, known, aligned) >= MIN_BEYOND_LAYOUT
+        same[same] = beyond & is_textured(grey)
     return same
 
 

@@ -15,6 +15,7 @@ COLUMNS = np.arange(RESOLUTION, dtype=np.float32)
 CENTRES = (COLUMNS + 0.5) / RESOLUTION - 0.5
 STEPS = 4
 MIN_OVERLAP = 0.2  # of an image's area
+LAYOUT = 10  # how many of an image's principal columns make its layout
 
 
 def sampler(points: Array) -> Array:
@@ -67,6 +68,12 @@ def _in_aperture(points: Array) -> Array:
     return np.asarray(np.clip((0.47 - radius) * 15, 0.15, 1))
 
 
+def _shared(overlap: Array, placements: Array) -> Array:
+    """The overlap's weights, played down outside either picture's aperture."""
+    own = _in_aperture(np.stack([CENTRES, CENTRES]))
+    return np.asarray(overlap * np.minimum(own, _in_aperture(_points(placements))))
+
+
 def _correlation(first: Array, second: Array, weights: Array) -> Array:
     product = (weights * first * second).sum(PLANE)
     energy = (weights * first**2).sum(PLANE) * (weights * second**2).sum(PLANE)
@@ -89,11 +96,24 @@ def agreement(images: Array, originals: Array, placements: Array) -> Array:
     have in common.
     """
     warped, overlap = _warp(originals, placements)
-    own_points = np.stack([CENTRES, CENTRES])
-    weights = overlap * np.minimum(_in_aperture(own_points), _in_aperture(_points(placements)))
+    weights = _shared(overlap, placements)
     first, second = (
         _without_lines(detail(grey, 0.6, 1.2, noise=0.5), weights) for grey in (images, warped)
     )
     inner = weights * (away_from_outlines(images) | away_from_outlines(warped))
     lower = np.minimum(_correlation(first, second, weights), _correlation(first, second, inner))
     return np.where(overlap.mean(PLANE) >= MIN_OVERLAP, lower, 0)
+
+
+def agreement_beyond_layout(images: Array, originals: Array, placements: Array) -> Array:
+    """(pairs,): the correlation of the fine detail that an image's principal columns leave.
+
+    Blocks and blobs are all layout, and so few that some window of another such pattern fits them
+    by chance. What they leave is noise, where two copies of a photograph still agree.
+    """
+    warped, overlap = _warp(originals, placements)
+    layout = np.linalg.svd(images).U[..., :LAYOUT]
+    first, second = (
+        detail(grey - layout @ (layout.mT @ grey), 0.6, 1.2, noise=0.5) for grey in (images, warped)
+    )
+    return _correlation(first, second, _shared(overlap, placements))

@@ -10,6 +10,8 @@ from voxelsight_data.dataset import Array
 PLANE = (1, 2)  # the axes of each thumbnail
 MIN_TEXTURE, MIN_CLEAR = 0.04, 0.0125  # shares of the pixels
 MAX_PERIODIC = 0.85  # share of the edges' energy
+MIN_SPOTS = 0.11  # share of the pixels
+MIN_IRREGULAR = 0.025  # share of the middle's contrast
 
 
 @cache
@@ -71,10 +73,31 @@ def _periodic_share(grey: Array) -> Array:
     return np.asarray(np.sort(power)[:, -36:].sum(1) / (power.sum(1) + 1e-6))
 
 
+def _spots(grey: Array) -> Array:
+    """The share of the pixels in spots or lines under three wide. A step or a slope has none."""
+    soft = blur(grey, 0.7)  # or the ringing that resizing leaves beside a step would count
+    height = ndimage.grey_closing(soft, (1, 3, 3)) - ndimage.grey_opening(soft, (1, 3, 3))
+    return np.asarray((height > 0.01 * np.ptp(soft, axis=PLANE, keepdims=True)).mean(PLANE))
+
+
+def _irregular_share(grey: Array) -> Array:
+    """The share of the middle's contrast that no mix of four columns gives.
+
+    A grid has only as many distinct columns as cells across, wherever its edges are and however
+    smooth. The middle lies within any round aperture, whose rim would add more.
+    """
+    margin = grey.shape[-1] // 6
+    middle = blur(grey, 0.7)[:, margin:-margin, margin:-margin]
+    power = np.linalg.svd(middle - middle.mean(PLANE, keepdims=True), compute_uv=False) ** 2
+    return np.asarray(np.sqrt(power[:, 4:].sum(1) / (power.sum(1) + 1e-6)))
+
+
 def is_textured(thumbnails: Array) -> Array:
-    """(images,) bool: true of photographs, and false of flat figures, letters and gratings.
+    """(images,) bool: true of photographs, and false of flat figures, gratings and coarse grids.
 
     Those are shifts and mirrors of one another by design, and each is a stimulus of its own.
     """
     grey = thumbnails.astype(np.float32)
-    return np.asarray(_has_texture(grey) & (_periodic_share(grey) <= MAX_PERIODIC))
+    detailed = _has_texture(grey) & (_spots(grey) >= MIN_SPOTS)
+    regular = (_periodic_share(grey) > MAX_PERIODIC) | (_irregular_share(grey) < MIN_IRREGULAR)
+    return np.asarray(detailed & ~regular)

@@ -37,6 +37,8 @@ def find_unmoved(thumbnails: Array, originals: Array) -> Iterator[tuple[int, int
     """Pairs (row of `thumbnails`, row of `originals`) that are alike everywhere."""
     cells, known = _cells(thumbnails), _cells(originals)
     contrast = ndimage.morphological_gradient(known, (1, 7, 7))
+    # JPEG shifts the level of a whole block of strong colour, however flat its surroundings.
+    contrast = np.maximum(contrast, np.median(contrast, PLANE, keepdims=True) / 2)
     flat, flat_known = (c.reshape(len(c), CELLS**2) for c in (cells, known))
     squared = (flat**2).sum(1)[:, None] + (flat_known**2).sum(1) - 2 * flat @ flat_known.T
     close = squared / CELLS**2 <= np.square(ROUNDING + TIGHT * contrast / 2).mean(PLANE)
