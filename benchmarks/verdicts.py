@@ -102,7 +102,7 @@ def verdicts(folder: Path) -> None:
 
 def _holds(found: Estimate | None, truth: float) -> bool:
     assert found and found["low"] is not None and found["high"] is not None
-    return found["low"] <= truth <= found["high"]
+    return bool(found["low"] <= truth <= found["high"])
 
 
 def two_way_coverage(similarity: Array, stimuli: int, samples: int) -> float:
