@@ -17,6 +17,7 @@ from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.intervals import Estimate, estimate, estimate_share
 from voxelsight_models.evaluation.scoring import judged_features
+from voxelsight_models.evaluation.timing import Likeness
 from voxelsight_models.evaluation.verdict import Judged, Verdict, decide
 from voxelsight_models.regression import correlate
 from voxelsight_models.results import Result
@@ -46,8 +47,9 @@ class RememberingJudge:
             del self.known[next(iter(self.known))]
         return found
 
-    def __call__(self, pictures: Array, stimuli: Array) -> Array:
-        return (self.features(pictures) @ self.features(stimuli).T).cpu().numpy()
+    def __call__(self, stimuli: Array) -> Likeness:
+        true = self.features(stimuli)
+        return lambda pictures: (self.features(pictures) @ true.T).cpu().numpy()
 
 
 def ridge_on(

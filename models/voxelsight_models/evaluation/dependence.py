@@ -24,9 +24,9 @@ def group_means(values: Array, groups: Array) -> Array:
     return np.asarray(members @ values)
 
 
-def _between(matrix: Array, groups: Array) -> Array:
-    """(groups, groups): the mean of each block of a symmetric matrix."""
-    return group_means(group_means(matrix, groups).T, groups)
+def block_means(matrix: Array, groups: Array) -> Array:
+    """(groups, groups): the mean of each block of a matrix (stimuli, stimuli)."""
+    return group_means(group_means(matrix, groups).T, groups).T
 
 
 def centred_likeness(products: Array) -> Array:
@@ -69,7 +69,7 @@ def independent_groups(likeness: Array, adjacency: Array) -> Array:
     if serial_dependence(likeness, adjacency) < CLEAR:
         return groups
     while True:
-        alike, adjacent = _between(likeness, groups), _between(adjacency, groups)
+        alike, adjacent = block_means(likeness, groups), block_means(adjacency, groups)
         sizes = np.bincount(groups)
         adjacent *= np.outer(sizes, sizes)
         if serial_dependence(alike, adjacent) < FAINT:

@@ -10,8 +10,7 @@ from voxelsight.schemas.selection import Trials
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_models.evaluation import dependence, timing
 
-# The judge's dot products (pictures, stimuli), of two arrays (n, side, side, 3) uint8.
-Judge = Callable[[Array, Array], Array]
+Judge = Callable[[Array], timing.Likeness]  # given the test stimuli, likens any images to them
 
 
 def _commonest(labels: Array, owners: Array) -> Array:
@@ -67,7 +66,8 @@ class Design:
         categories = _categories(trials, train, stimulus_of)
         images = dataset.images[stimuli]
 
-        likeness = dependence.centred_likeness(judge(images, images))
+        liken = judge(images)
+        likeness = dependence.centred_likeness(liken(images))
         adjacency = timing.adjacency(trials, stimulus_of)
         groups = within_category = dependence.independent_groups(likeness, adjacency)
         if categories is not None:
@@ -77,9 +77,7 @@ class Design:
                 within_category = dependence.look_alikes(likeness)
             groups = dependence.with_blocks(groups, same, adjacency)
 
-        controls = timing.time_controls(
-            dataset, train, targets, truth, lambda guesses: judge(guesses, images)
-        )
+        controls = timing.time_controls(dataset, train, targets, truth, liken)
         return cls(
             stimuli, truth, categories, _appearance(images), groups, within_category, controls
         )

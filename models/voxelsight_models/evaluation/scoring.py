@@ -1,5 +1,6 @@
 """Scoring sets of pictures against the stimuli, with one pass of each network over each picture."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,10 +70,18 @@ def judged_features(images: Array) -> Tensor:
     return compute.map(lambda pictures: embed(pictures)[0], images, judge.SIDE)
 
 
-def judged_similarity(pictures: Array, stimuli: Array) -> Array:
-    """(pictures, stimuli), of two arrays (n, side, side, 3) uint8."""
+def likeness_to(stimuli: Array) -> Callable[[Array], Array]:
+    """A function from pictures to their judged similarities (pictures, stimuli).
+
+    Both are (n, side, side, 3) uint8. The judge looks at the stimuli once, however often it is
+    asked.
+    """
     true = judged_features(stimuli)
-    if pictures is stimuli:
-        return (true @ true.T).cpu().numpy()
-    pieces = np.array_split(pictures, 1 + len(pictures) // 1000)
-    return torch.cat([judged_features(piece) @ true.T for piece in pieces]).cpu().numpy()
+
+    def likeness(pictures: Array) -> Array:
+        if pictures is stimuli:
+            return (true @ true.T).cpu().numpy()
+        pieces = np.array_split(pictures, 1 + len(pictures) // 1000)
+        return torch.cat([judged_features(piece) @ true.T for piece in pieces]).cpu().numpy()
+
+    return likeness

@@ -13,7 +13,7 @@ import numpy as np
 
 from voxelsight_data.dataset import Array
 from voxelsight_models.evaluation import intervals, permutation
-from voxelsight_models.evaluation.dependence import group_means
+from voxelsight_models.evaluation.dependence import block_means
 from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.timing import TimeControl
@@ -93,8 +93,7 @@ class Test:
         return permutation.orderings(self.strata) >= math.log(MIN_ORDERINGS)
 
     def _p(self, similarity: Array) -> float:
-        by_picture = group_means(self.design.per_stimulus(similarity), self.groups)
-        by_group = group_means(by_picture.T, self.groups).T
+        by_group = block_means(self.design.per_stimulus(similarity), self.groups)
         return permutation.permutation_p(by_group, self.strata, self.covariates, self.resamples)
 
     def telling(self) -> dict[str, TimeControl]:

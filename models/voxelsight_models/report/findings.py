@@ -17,7 +17,7 @@ from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.protocol import HEADLINE, Protocol, Values
 from voxelsight_models.evaluation.rivalry import compare_with
-from voxelsight_models.evaluation.scoring import Pairing, judged_features, judged_similarity, score
+from voxelsight_models.evaluation.scoring import Pairing, likeness_to, score
 from voxelsight_models.evaluation.verdict import Judged, decide, telling_time_controls
 from voxelsight_models.metrics import Family, judge, pixels
 from voxelsight_models.results import Result
@@ -121,11 +121,8 @@ def _figures(result: Result, values: dict[Key, Values], protocol: Protocol) -> S
 
 
 def _judged(pictures: Array, similarity: Array, dataset: Dataset) -> Judged:
-    features = cache(lambda: judged_features(pictures))  # most designs never ask
-    return Judged(
-        similarity,
-        lambda rows: (features() @ judged_features(dataset.images[rows]).T).cpu().numpy(),
-    )
+    liken = cache(lambda: likeness_to(pictures))  # most designs never ask
+    return Judged(similarity, lambda rows: liken()(dataset.images[rows]).T)
 
 
 def _time_controls(protocol: Protocol) -> Summary:
@@ -149,7 +146,7 @@ def evaluate(
     """The findings on targets that are all of one condition, and of known stimuli."""
     monitor.progress(0, "looking for stimuli that depend on each other")
     targets = [target["rows"] for target in results[0].targets]
-    design = Design.of(dataset, baselines.train, targets, judged_similarity)
+    design = Design.of(dataset, baselines.train, targets, likeness_to)
     stimuli, size = dataset.images[design.stimuli], max(r.pictures.shape[1] for r in results)
     families, unavailable = _families(size, stimuli.shape[1], options)
     protocol, pairings = (
