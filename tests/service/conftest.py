@@ -5,6 +5,8 @@ from tests.conftest import SMALL_SUBJECT, TINY
 from voxelsight.schemas.options import SimulateOptions
 from voxelsight_data.drawing import draw_stimuli
 from voxelsight_data.simulation import simulate
+from voxelsight_store.settings import Settings
+from voxelsight_store.store import Store
 
 TINY_FLAGS = [f"--set={name}={value}" for name, value in TINY.items()]
 # Trains for hours, unless it is stopped.
@@ -40,3 +42,11 @@ def write_subject(path, subject=0):
 @pytest.fixture(scope="session")
 def subject_file(tmp_path_factory):
     return write_subject(tmp_path_factory.mktemp("files") / "subject.npz")
+
+
+@pytest.fixture
+def store(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("VOXELSIGHT_HOME", str(tmp_path))
+    opened = Store(Settings(**backend))
+    yield opened
+    opened.engine.dispose()

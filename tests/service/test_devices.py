@@ -63,14 +63,6 @@ def machine(tmp_path, monkeypatch):
     return install
 
 
-@pytest.fixture
-def store(backend, tmp_path, monkeypatch):
-    monkeypatch.setenv("VOXELSIGHT_HOME", str(tmp_path))
-    opened = Store(Settings(**backend))
-    yield opened
-    opened.engine.dispose()
-
-
 def listed(service, field):
     return [worker[field] for worker in service.http.get("/v1/workers").json()]
 

@@ -23,14 +23,6 @@ from voxelsight_store.views import Jobs
 from voxelsight_worker.supervisor import Supervisor
 
 
-@pytest.fixture
-def store(backend, tmp_path, monkeypatch):
-    monkeypatch.setenv("VOXELSIGHT_HOME", str(tmp_path))
-    opened = Store(Settings(**backend))
-    yield opened
-    opened.engine.dispose()
-
-
 def ask(store, kind="simulate", **fields):
     return submit(
         store, "default", plan_request(store, "default", JobRequest(kind=kind, **fields))
