@@ -45,6 +45,7 @@ class Input:
     options: dict[str, Any] = field(default_factory=dict)
     summary: Summary = field(default_factory=dict)
     parts: dict[str, list["Input"]] = field(default_factory=dict)  # the inputs that it still needs
+    failure: dict[str, Any] | None = None  # why it made nothing; only a tolerant step is given such
 
     def part(self, name: str) -> "Input":
         return self.parts[name][0]
