@@ -82,8 +82,14 @@ class Attempt:
             for kind, data in events:
                 states.add_event(session, job, kind, data)
 
-    def succeed(self, summary: dict[str, Any], files: dict[str, int]) -> None:
+    def succeed(
+        self,
+        summary: dict[str, Any],
+        files: dict[str, int],
+        checksums: dict[str, str] | None = None,
+    ) -> None:
         with self._fenced() as (session, job):
+            job.checksums = checksums
             ready = states.succeed(session, job, summary, files)
         self.store.publish(ready)
 

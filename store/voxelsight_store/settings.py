@@ -1,5 +1,6 @@
 """Settings of the service, read from `VOXELSIGHT_*` environment variables."""
 
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import Field
@@ -51,6 +52,6 @@ class Settings(BaseSettings):
     )
     visibility_seconds: float = Field(3600, gt=0, description="Redis's visibility timeout.")
 
-    @property
+    @cached_property
     def home(self) -> Path:
         return home_folder()

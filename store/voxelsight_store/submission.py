@@ -39,7 +39,7 @@ def kind_of(job: Job) -> str:
     return str(job.summary["kind"]) if job.kind == "import-model" and job.summary else job.kind
 
 
-def _images_seen(trials: Trials, selection: Selection, extra: bool) -> list[list[str]]:
+def images_seen(trials: Trials, selection: Selection, extra: bool) -> list[list[str]]:
     """A generator on extra images avoids every stimulus. Without any, the split matters."""
     sides = [range(len(trials.hashes))] if extra else stimuli_by_side(trials, selection).values()
     return [sorted(trials.hashes[stimulus] for stimulus in side) for side in sides]
@@ -110,7 +110,7 @@ class Submission:
         if plan.kind == "train-generator" and {row.state for row in datasets} == {"succeeded"}:
             # It sees a subject's images and nothing else, so subjects who saw the same share it.
             extra = "images" in inputs and plan.options.model_dump()["extra_images"] != 0
-            seen = (_images_seen(trials_of(self.store, row), selection, extra) for row in datasets)
+            seen = (images_seen(trials_of(self.store, row), selection, extra) for row in datasets)
             keys["dataset"] = sorted(set(map(digest, seen)))
             del keys["selection"]
         return digest(

@@ -2,12 +2,18 @@
 
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, text
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, TextClause, text
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from sqlalchemy.sql.functions import FunctionElement
 
-LIVE = text("state IN ('queued', 'running', 'succeeded')")
+LIVE = text("state IN ('queued', 'running', 'succeeded') AND damage IS NULL")
+STARTED = text("started IS NOT NULL")
+
+
+def _only(rows: TextClause) -> dict[str, Any]:
+    """The arguments of an index that holds just those rows."""
+    return {"sqlite_where": rows, "postgresql_where": rows}
 
 
 class now(FunctionElement[float]):
@@ -67,6 +73,7 @@ class File(Owned):
     size: Mapped[int] = mapped_column(BigInteger)
     sha256: Mapped[str]
     tus_metadata: Mapped[str]
+    damage: Mapped[str | None]  # what was found wrong with its stored bytes
 
 
 class Upload(Owned):
@@ -82,20 +89,16 @@ class Upload(Owned):
 class Job(Owned):
     __tablename__ = "jobs"
     __table_args__ = (
-        Index(
-            "jobs_one_per_key",
-            "project",
-            "key",
-            unique=True,
-            sqlite_where=LIVE,
-            postgresql_where=LIVE,
-        ),
+        Index("jobs_one_per_key", "project", "key", unique=True, **_only(LIVE)),
         Index("jobs_by_key", "project", "key", "number"),
         Index("jobs_by_project", "project", "number"),
         Index("jobs_by_state", "state", "project", "number"),
         Index("jobs_by_makes", "project", "makes", "number"),
         Index("jobs_by_kind", "project", "kind", "number"),
         Index("jobs_by_name", "project", "name", "number"),
+        Index("jobs_in_line", "state", "queue", "project", "request", "number"),
+        Index("jobs_project_turns", "project", "queue", "started", **_only(STARTED)),
+        Index("jobs_request_turns", "project", "queue", "request", "started", **_only(STARTED)),
     )
     key: Mapped[str]
     kind: Mapped[str]
@@ -107,6 +110,7 @@ class Job(Owned):
     seed: Mapped[int]
     weights: Mapped[list[str]]  # to make sure of first: its own, and the rest of its experiment's
     requested: Mapped[bool]  # directly, rather than only as a step toward something else
+    request: Mapped[str] = mapped_column(server_default="")  # the job in whose turns it runs
 
     state: Mapped[str] = mapped_column(default="queued")
     attempt: Mapped[int] = mapped_column(default=0)
@@ -118,6 +122,8 @@ class Job(Owned):
     error: Mapped[dict[str, Any] | None]
     summary: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     files: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # path: size
+    checksums: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # path: SHA-256
+    damage: Mapped[str | None]  # why its output is not reused: it, or a source of it, is damaged
     started: Mapped[float | None]
     finished: Mapped[float | None]
 
