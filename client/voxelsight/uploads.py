@@ -8,6 +8,7 @@ import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -48,6 +49,11 @@ def _listed(folder: Path, role: str) -> list[Path]:
     raise InputError(f"The folder {folder} holds no {what}.")
 
 
+def _cell(value: object) -> object:
+    """An empty cell would be an empty line in a table of one column, and that is no trial."""
+    return "n/a" if str(value) in ("", "None", "<NA>", "NaT") else value
+
+
 @contextmanager
 def as_file(data: Data, role: str) -> Iterator[Path]:
     """`role` names an array or a table."""
@@ -68,7 +74,7 @@ def as_file(data: Data, role: str) -> Iterator[Path]:
                 _pack(pair or _listed(path, role), path.parent if pair else path, target)
                 path = target
         elif isinstance(data, Mapping) or hasattr(data, "columns"):
-            columns = [[name, *data[name]] for name in data]
+            columns = [[name, *map(_cell, data[name])] for name in data]
             if len({len(column) for column in columns}) > 1:
                 raise InputError(
                     f"The {role} table's columns differ in length: "
@@ -85,18 +91,44 @@ def as_file(data: Data, role: str) -> Iterator[Path]:
         yield path
 
 
-def upload(connection: Connection, path: Path, progress: Callable[[int], None]) -> str:
+def with_folders(items: Sequence[Data]) -> list[tuple[Data, str]]:
+    """Each item, with the folders that tell it from the others, such as `run1.feat/stats/`.
+
+    The folders that all of them share stay on this machine. A NIfTI pair counts once.
+    """
+    paths = {
+        place: Path(os.path.normpath(Path(item).expanduser().absolute()))
+        for place, item in enumerate(items)
+        if isinstance(item, str | os.PathLike)
+    }
+    levels = zip(*(path.parent.parts for path in paths.values()), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    headers = {path.with_suffix(".img") for path in paths.values() if path.suffix == ".hdr"}
+    folders = {
+        place: "".join(f"{part}/" for part in path.parent.parts[shared:])
+        for place, path in paths.items()
+    }
+    return [
+        (item, folders.get(place, ""))
+        for place, item in enumerate(items)
+        if paths.get(place) not in headers
+    ]
+
+
+def upload(
+    connection: Connection, path: Path, progress: Callable[[int], None], folder: str = ""
+) -> str:
     """The file's id. Skips what the server has, and resumes what it has part of."""
-    size = path.stat().st_size
+    size, name = path.stat().st_size, (folder + path.name)[-255:]
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
         if known := connection.request(
-            "GET", "/v1/files", params={"name": path.name, "sha256": digest}
+            "GET", "/v1/files", params={"name": name, "sha256": digest}
         ).json()["items"]:
             return str(known[0]["id"])
         metadata = ",".join(
             f"{key} {base64.b64encode(value.encode()).decode()}"
-            for key, value in (("filename", path.name), ("sha256", digest))
+            for key, value in (("filename", name), ("sha256", digest))
         )
         headers = TUS | {"Upload-Length": str(size), "Upload-Metadata": metadata}
         location: str = connection.request("POST", "/v1/uploads", headers=headers).headers[

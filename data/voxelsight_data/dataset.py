@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.regions import names_for
 from voxelsight.schemas.selection import Trials
-from voxelsight_data.regions import area_of
 
 Array = NDArray[Any]
 
@@ -51,20 +50,9 @@ class Dataset:
         """The columns in any of `regions`, each a region's name or its area's; all for none."""
         if not regions:
             return np.arange(self.responses.shape[1])
-        chosen: set[int] = set()
-        for region in regions:
-            wanted = {region.casefold(), (area_of(region) or region).casefold()}
-            names = [region] if region in self.voxels.rois else []
-            names = names or [
-                name
-                for name in self.voxels.rois
-                if wanted & {name.casefold(), (area_of(name) or name).casefold()}
-            ]
-            if not names:
-                raise InputError(
-                    f"The dataset has no region {region}. It has {', '.join(self.voxels.rois)}."
-                )
-            chosen.update(*(self.voxels.rois[name] for name in names))
+        rois = self.voxels.rois
+        names = [name for region in regions for name in names_for(region, rois)]
+        chosen = {column for name in names for column in rois[name]}
         return np.array(sorted(chosen), dtype=int)
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from voxelsight.schemas.regions import EARLY, area_of
 from voxelsight.schemas.selection import NO_IMAGE, Selection, choose_sides
 from voxelsight.schemas.work import Summary
 from voxelsight_data.arrays import NpyFile
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.duplicates import duplicates_across
-from voxelsight_data.regions import EARLY, area_of
 from voxelsight_data.thumbnails import RESOLUTION, read_thumbnails
 
 CHECK_TRIALS, CHECK_VOXELS = 800, 4000

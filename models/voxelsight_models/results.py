@@ -21,7 +21,8 @@ class Target:
 
     name: str  # of its file, too
     stimulus: int
-    rows: list[int]
+    rows: list[int]  # of the dataset
+    table_rows: list[int]  # the same trials, as the user's own table numbers them
     condition: str
 
 
@@ -39,7 +40,7 @@ def _suffixes(conditions: list[str]) -> dict[str, str]:
 def list_targets(trials: Trials, rows: list[int], average: bool) -> list[Target]:
     """One for each test stimulus in each condition, or for each trial, the seen ones first.
 
-    A trial with no image goes by its row, and comes last.
+    A trial with no image goes by its row in the user's table, and comes last.
     """
     if not rows:
         raise InputError(
@@ -48,14 +49,19 @@ def list_targets(trials: Trials, rows: list[int], average: bool) -> list[Target]
     known = [row for row in rows if trials.stimulus[row] != NO_IMAGE]
     conditions = sorted(set(map(trials.condition_of, known)), key=lambda c: (c != SEEN, c))
     suffixes, found = _suffixes(conditions), dict[tuple[int, int, int], Target]()
+    listed = dict(zip(rows, trials.rows_of(rows), strict=True))
     for row in known:
         stimulus, condition = trials.stimulus[row], trials.condition_of(row)
-        name = trials.names[stimulus] + (suffixes[condition] if average else f"_trial-{row}")
+        suffix = suffixes[condition] if average else f"_trial-{listed[row]}"
         key = conditions.index(condition), stimulus, 0 if average else row
-        found.setdefault(key, Target(name, stimulus, [], condition)).rows.append(row)
+        name = trials.names[stimulus] + suffix
+        target = found.setdefault(key, Target(name, stimulus, [], [], condition))
+        target.rows.append(row)
+        target.table_rows.append(listed[row])
+    prefix = "trial-" if trials.names else ""
     unknown = [
-        Target(f"trial-{row}" if trials.names else str(row), NO_IMAGE, [row], condition)
-        for row, condition in sorted((row, trials.condition_of(row)) for row in {*rows} - {*known})
+        Target(f"{prefix}{listed[row]}", NO_IMAGE, [row], [listed[row]], trials.condition_of(row))
+        for row in sorted({*rows} - {*known})
     ]
     return [found[key] for key in sorted(found)] + unknown
 
@@ -68,7 +74,9 @@ def write_result(
     for target, picture in zip(targets, pictures, strict=True):
         Image.fromarray(picture).save(out / method / f"{target.name}.png")
     listed = [
-        vars(target) | {name: values[i] for name, values in details.items()}
+        {"name": target.name, "stimulus": target.stimulus, "rows": target.table_rows}
+        | {"condition": target.condition}
+        | {name: values[i] for name, values in details.items()}
         for i, target in enumerate(targets)
     ]
     (out / "targets.json").write_text(json.dumps(listed))
@@ -79,7 +87,7 @@ class Result:
     """One method's pictures, with those of its controls."""
 
     source: Input
-    targets: list[dict[str, Any]]  # those with a known stimulus come first
+    targets: list[dict[str, Any]]  # those with a known stimulus first; `rows` are the user's
     pictures: Array
     noise: Array | None
     ceiling: Array | None

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.regions import by_area
 from voxelsight.schemas.selection import Selection, Sides
 from voxelsight.schemas.work import Summary
 from voxelsight_data.dataset import Array, Dataset
-from voxelsight_data.regions import by_area
 from voxelsight_data.thumbnails import make_thumbnails, save_thumbnails
 from voxelsight_models.compute import gather
 from voxelsight_models.scaling import Scaling

@@ -5,7 +5,7 @@ import pytest
 from tests.data import formats
 from tests.data.conftest import RESPONSES, assert_is_the_dataset
 from voxelsight import InputError
-from voxelsight_data.regions import by_area
+from voxelsight.schemas.regions import by_area
 
 
 @pytest.mark.parametrize("name", formats.WRITERS)

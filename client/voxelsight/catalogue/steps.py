@@ -33,6 +33,7 @@ class Step:
     queue: Queue = "long"
     version: int = 1  # raise it when the same request would give another result
     format: int = 1  # of its files and its summary; raise it when their layout changes
+    tolerant: bool = False  # it runs once its inputs have ended, even if some of them failed
     method: str | None = None  # its name in experiments and reports, if its model reconstructs
     reconstructor: str = ""  # the class that does so, in the function's module
 
@@ -43,7 +44,8 @@ class Step:
     def run(self, work: Work[Any]) -> Summary:
         for sources in work.inputs.values():
             for source in sources:
-                _check_format(source)
+                if not source.failure:
+                    _check_format(source)
         summary: Summary = resolve(self.function)(work)
         return summary | {"format": self.format}
 
@@ -240,5 +242,6 @@ STEPS = {
         o.CompareOptions,
         {"reports": Slot(("report",), many=True)},
         version=2,
+        tolerant=True,
     ),
 }

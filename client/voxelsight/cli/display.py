@@ -73,6 +73,10 @@ def report_lines(summary: dict[str, Any]) -> list[str]:
             remarks.append(f"{row['method']}: {row['against_ridge']}")
     if copies := summary.get("test_copies_left_out"):
         remarks.append(f"Copies of test images left out: {copies}")
+    remarks += [
+        f"Failed: {cell['subject']}, {cell['condition']}, seed {cell['seed']}: {cell['cause']}"
+        for cell in summary.get("failed", [])
+    ]
     return [*table(rows), *remarks, *(f"Note: {warning}" for warning in summary["warnings"])]
 
 

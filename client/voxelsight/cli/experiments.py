@@ -8,7 +8,7 @@ from voxelsight.cli import display, values
 from voxelsight.client import Client
 from voxelsight.home import weights_file
 from voxelsight.presets import flatten, settle
-from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.errors import InputError, JobFailed
 from voxelsight.schemas.resources import Job
 
 DEMO = {"generator.steps": 900}
@@ -33,6 +33,11 @@ def _deliver(client: Client, job: Job, arguments: Namespace) -> None:
     folder = client.download(job, arguments.out or job.id)
     lines = [*display.report_lines(job.summary or {}), f"Report: {folder / 'report.html'}"]
     display.answer(arguments, job.model_dump(mode="json") | {"folder": str(folder)}, lines)
+    if failed := (job.summary or {}).get("failed"):
+        raise JobFailed(
+            f"{len(failed):,} of the study's experiments failed. Running it again retries only "
+            "those."
+        )
 
 
 def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:

@@ -209,12 +209,18 @@ def _service_commands(commands: Any) -> None:
         commands, "migrate", "service:migrate", "bring the database up to date, as any start does"
     )
     _command(commands, "workers", "resources:workers", "list the live workers")
-    _command(
+    doctor = _command(
         commands,
         "doctor",
         "service:doctor",
         "check this machine's GPU, weights, database, broker and disk",
-    ).add_argument(
+    )
+    doctor.add_argument(
+        "--verify",
+        action="store_true",
+        help="also read every stored file, and compare it with its checksum",
+    )
+    doctor.add_argument(
         "--thorough",
         action="store_true",
         help="also run every method and fast path on the device, which takes a few minutes",

@@ -1,7 +1,8 @@
 """A dataset's trials, and which of them a step trains, validates and tests on."""
 
 import hashlib
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -23,6 +24,8 @@ class Trials(BaseModel):
 
     stimulus: list[int]  # per trial: an index into `names`, or NO_IMAGE
     split: list[Split]
+    row: list[int] | None = None  # in the user's own table, which may have had more rows
+    rows_given: int | None = None  # how many it had
     session: list[str] | None = None
     run: list[str] | None = None  # unique across sessions
     onset: list[float] | None = None  # seconds into the run. Without them, rows are in time order
@@ -32,6 +35,17 @@ class Trials(BaseModel):
     hashes: list[str]  # per stimulus, of its pixels
     scenes: list[int] | None = None  # per stimulus, where neighbours in time look alike
     overlap_allowed: bool = False
+
+    def rows_of(self, trials: Iterable[int]) -> list[int]:
+        """Where those trials are in the user's table. Users see and give only these numbers."""
+        return [self.row[trial] if self.row else trial for trial in trials]
+
+    def trials_of(self, rows: Iterable[int]) -> list[int]:
+        """The trials in those rows of the user's table. A row that was dropped has none."""
+        if not self.row:
+            return list(rows)
+        places = [(bisect_left(self.row, row), row) for row in rows]
+        return [place for place, row in places if self.row[place : place + 1] == [row]]
 
     def condition_of(self, row: int) -> str:
         return self.condition[row] if self.condition else SEEN
@@ -52,7 +66,9 @@ class Trials(BaseModel):
 class Selection(Options):
     """The part of a dataset that a step uses."""
 
-    train: Rows | None = Field(None, description="Training trials, from 0. Default: the split's.")
+    train: Rows | None = Field(
+        None, description="Training trials, as rows of your table from 0. Default: the split's."
+    )
     validation: Rows | None = Field(
         None, description="Validation trials. Default: the split's, or a tenth of training."
     )
@@ -128,11 +144,13 @@ def choose_sides(trials: Trials, selection: Selection) -> Sides:
     """Settle a selection. Trials that it lists on one side leave the sides that it omits."""
     given = {"train": selection.train, "validation": selection.validation, "test": selection.test}
     listed = [row for rows in given.values() for row in rows or []]
-    if listed and max(listed) >= len(trials.split):
+    count = trials.rows_given or len(trials.split)
+    if listed and max(listed) >= count:
         raise InputError(
             f"The selection names trial {max(listed):,}, but the dataset's trials are numbered "
-            f"0 to {len(trials.split) - 1:,}."
+            f"0 to {count - 1:,}."
         )
+    given = {side: rows and trials.trials_of(rows) for side, rows in given.items()}
     side_of: dict[int, str] = {}
     for side, rows in given.items():
         for stimulus in {trials.stimulus[row] for row in rows or []} - {NO_IMAGE}:

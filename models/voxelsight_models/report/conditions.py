@@ -38,7 +38,7 @@ def evaluate_each(
     """
     targets, places = [], dict[str, list[int]]()
     for place, target in enumerate(results[0].targets):
-        condition = dataset.trials.condition_of(target["rows"][0])
+        condition = dataset.trials.condition_of(dataset.trials.trials_of(target["rows"])[0])
         listed = {name: target[name] for name in ("name", "stimulus", "rows")}
         targets.append(listed | {"condition": condition})
         if target["stimulus"] != NO_IMAGE:

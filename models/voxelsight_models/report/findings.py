@@ -145,7 +145,7 @@ def evaluate(
 ) -> Summary:
     """The findings on targets that are all of one condition, and of known stimuli."""
     monitor.progress(0, "looking for stimuli that depend on each other")
-    targets = [target["rows"] for target in results[0].targets]
+    targets = [dataset.trials.trials_of(target["rows"]) for target in results[0].targets]
     design = Design.of(dataset, baselines.train, targets, likeness_to)
     stimuli, size = dataset.images[design.stimuli], max(r.pictures.shape[1] for r in results)
     families, unavailable = _families(size, stimuli.shape[1], options)

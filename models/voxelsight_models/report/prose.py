@@ -23,7 +23,7 @@ def _data(report: dict[str, Any]) -> list[str]:
     ]
     if data["session_scaled"]:
         sentences.append("Each voxel was z-scored within each session.")
-    elif data["sessions"]:
+    elif data["sessions"] and data.get("sessions_corrected", True):
         sentences.append(
             "Sessions were corrected for offset and gain: those of training from the training "
             "trials alone, and any other from its own responses, without its images."

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from voxelsight.schemas.options import DecoderOptions, Schedule
+from voxelsight.schemas.regions import HIGHER
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
 from voxelsight_data.dataset import Array
-from voxelsight_data.regions import HIGHER
 from voxelsight_models.compute import best_compute, in_even_batches
 from voxelsight_models.hsgan.networks import Decoder
 from voxelsight_models.hsgan.stages import decoder_training, encode, fit_ridge_decoder

@@ -2,7 +2,7 @@
 
 import platform
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -138,14 +138,15 @@ def _content(
     steps = list(
         {step["key"]: step for r in results for step in r.source.summary["steps"]}.values()
     )
-    sides, test = sides_of(work), sorted(row for target in targets for row in target["rows"])
+    test = trials.trials_of(sorted(row for target in targets for row in target["rows"]))
+    sides = replace(sides_of(work), test=test)
     content = findings | {
         "format": STEPS["report"].format,
         "warnings": _warnings(work, results, len(train), findings),
         "test_copies_left_out": max(method["test_copies_left_out"] for method in methods.values()),
         "dataset": source.summary | {"id": source.id, "name": source.name, "key": source.key},
         "selection": work.selection.model_dump(include={"regions", "shuffle", "tuning"}),
-        "split": asdict(sides) | {"test": test},
+        "split": {side: trials.rows_of(own) for side, own in asdict(sides).items()},
         "trained_on_conditions": sorted(set(map(trials.condition_of, baselines.train))),
         "training_copies_left_out": len(duplicates_of_tests(work).keys() - set(train)),
         "reliability": reliability(dataset, test) or reliability(dataset, sides.train),

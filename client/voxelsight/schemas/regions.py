@@ -1,6 +1,9 @@
 """Which visual area a region's name stands for."""
 
 import re
+from collections.abc import Collection
+
+from voxelsight.schemas.errors import InputError
 
 EARLY = {
     "V1": r"v1[dv]?",
@@ -34,6 +37,19 @@ def area_of(name: str) -> str | None:
         if re.fullmatch(f"([lr]h?)?({spellings})", core):
             return area
     return None
+
+
+def names_for(region: str, known: Collection[str]) -> list[str]:
+    """The regions among `known` that `region` stands for, by its own name or its area's."""
+    if region in known:
+        return [region]
+    wanted = {region.casefold(), (area_of(region) or region).casefold()}
+    names = [n for n in known if wanted & {n.casefold(), (area_of(n) or n).casefold()}]
+    if not names:
+        raise InputError(
+            f"The dataset has no region {region}. It has {', '.join(known) or 'none'}."
+        )
+    return names
 
 
 def by_area(rois: dict[str, list[int]]) -> dict[str, list[int]]:
