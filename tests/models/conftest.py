@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import SMALL_SUBJECT, TINY
+from voxelsight_data.dataset import Dataset
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +36,12 @@ def reconstruct(direct, subject, extra, method, options, preset="quick"):
 
 def pictures(made):
     return np.load(made.path / "reconstructions.npy")
+
+
+def shown(made, subject):
+    """The stimuli of a reconstruct job's pictures, in their order."""
+    targets = json.loads((made.path / "targets.json").read_text())
+    return Dataset.open(subject.path).images[[target["stimulus"] for target in targets]]
 
 
 def as_npz(path, dataset, **changes):

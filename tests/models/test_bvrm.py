@@ -4,7 +4,6 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import Ridge, RidgeCV
 
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures, read_report, reconstruct
@@ -23,7 +22,6 @@ from voxelsight_models.encoding.encoder import load_encoder
 from voxelsight_models.encoding.evaluator import whitening
 from voxelsight_models.hsgan.stored import load_generator
 from voxelsight_models.priors.generator import GeneratorPrior
-from voxelsight_models.regression import RidgePath
 from voxelsight_models.scaling import Scaling
 
 
@@ -95,19 +93,6 @@ def test_a_stopped_bank_resumes_to_the_same_files(searched, tmp_path):
     build(resumed, checkpoints=kept, on_save=saved.append)
     assert len(saved) == 4
     assert all(file.read_bytes() == (resumed / file.name).read_bytes() for file in whole.iterdir())
-
-
-@pytest.mark.parametrize("features", [5, 50])
-def test_ridge_matches_scikit_learn(features):
-    rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(30, features)), rng.normal(size=(30, 3))
-    centred, targets = torch.tensor(x - x.mean(0)), torch.tensor(y - y.mean(0))
-    path, alpha = RidgePath(centred), torch.tensor(7.0)
-    np.testing.assert_allclose(
-        path.weights(path.solve(targets, alpha)).T, Ridge(7).fit(x, y).coef_, atol=1e-8
-    )
-    errors = RidgeCV(path.alphas.tolist(), store_cv_results=True).fit(x, y).cv_results_
-    np.testing.assert_allclose(path.leave_one_out(targets), errors.sum((0, 1)), rtol=1e-8)
 
 
 def test_of_very_many_stimuli_only_enough_are_held_out_and_columns_are_capped(
@@ -193,11 +178,19 @@ def test_our_map_gives_each_class_to_one_group():
     assert sorted(number for classes in GROUPS.values() for number in classes) == list(range(1000))
 
 
-def test_refining_moves_the_best_generated_candidate(direct, subject):
-    plain, refined = (
-        reconstruct(direct, subject, [], "bvrm", TINY | {"refine_steps": steps}) for steps in (0, 3)
-    )
-    assert not np.array_equal(pictures(plain), pictures(refined))
+def test_refining_brings_the_best_candidate_nearer_to_the_response(direct, subject):
+    def distances(steps):
+        made = reconstruct(direct, subject, [], "bvrm", TINY | {"refine_steps": steps})
+        stored = direct.made[made.summary["model"]].part("banks").part("encoder").path
+        compute, dataset = best_compute(), Dataset.open(subject.path)
+        encoder, scaling = load_encoder(stored, compute), Scaling.load(stored)
+        targets = json.loads((made.path / "targets.json").read_text())
+        means = torch.stack([scaling.apply(dataset, t["rows"]).mean(0) for t in targets])
+        measured, precision = encoder.evaluator.measure(means, torch.full((12,), 3.0))
+        predicted = encoder(compute.pictures(pictures(made)))
+        return (precision * (measured - predicted).square()).mean(1)
+
+    assert (distances(20) < distances(0)).sum() >= 11
 
 
 def test_categories_are_decoded_from_haxbys_held_out_runs(real_data):

@@ -4,6 +4,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 
 from benchmarks.seeded import add_seeded
 from tests.conftest import SMALL_SUBJECT, TINY
@@ -11,38 +12,107 @@ from tests.models.conftest import pictures, reconstruct
 from voxelsight import InputError, VoxelsightError
 from voxelsight.presets import settle
 from voxelsight.schemas.work import Monitor
-from voxelsight_models.compute import best_compute
+from voxelsight_models.backbones import resnet
+from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.hsgan.losses import ImageLoss
 from voxelsight_models.hsgan.networks import Autoencoder, Decoder, PatchDiscriminator
-from voxelsight_models.hsgan.stages import decoder_training, generator_training
+from voxelsight_models.hsgan.stages import decoder_training, encode, generator_training
 from voxelsight_models.stepping import Stepper
 from voxelsight_models.storage import load_tensors
 from voxelsight_models.training import train
 
+
+def parts_of(direct, made):
+    """What a reconstruction's generator and decoder were made of."""
+    decoder = direct.made[made.summary["model"]]
+    generator = decoder.part("generator")
+    tensors = load_tensors(generator.path) | load_tensors(decoder.path)
+    levels = [tensors.get(f"encoder.blocks.{place}.convolve.0.weight") for place in range(4)]
+    pooled = tensors.get("encoder.blocks.0.project.weight")
+    return {
+        "channels read": [weight.shape[1] for weight in levels if weight is not None],
+        "pooled": None if pooled is None else pooled.shape[1],
+        "attention": any(name.endswith(".gate") for name in tensors),
+        "branches": {name.split(".")[1] for name in tensors if name.startswith("branches.")},
+        "images": generator.summary["images"],
+        "losses": {*generator.summary["curves"], *decoder.summary["curves"]},
+    }
+
+
+LOSSES = {"loss", "pixel", "perceptual", "adversarial", "discriminator"}
+DECODER_LOSSES = {"feature", "image", "validation"}
+WHOLE = {
+    "channels read": [64, 64, 128, 256],
+    "pooled": 8 * 4 * 4,
+    "attention": True,
+    "branches": {"hierarchical", "semantic"},
+    "images": 60,
+    "losses": LOSSES | DECODER_LOSSES,
+}
 ABLATIONS = [
-    {"generator.semantic": "none"},
-    {"generator.attention": False},
-    {"generator.levels": []},
-    {"generator.levels": [3, 4]},
-    {"generator.levels": [1], "generator.semantic": "none"},
-    {"generator.cells": 1},
-    {"generator.adversarial_weight": 0},
-    {"generator.perceptual_weight": 0},
-    {"generator.extra_images": 20},
-    {"generator.extra_images": 0},
-    {"decoder.model": "ridge"},
-    {"decoder.feature_weight": 0},
-    {"decoder.image_weight": 0},
+    ({"generator.semantic": "none"}, {"branches": {"hierarchical"}}),
+    ({"generator.attention": False}, {"attention": False}),
+    ({"generator.levels": []}, {"channels read": [], "pooled": None, "branches": {"semantic"}}),
+    ({"generator.levels": [3, 4]}, {"channels read": [128, 256], "pooled": 24 * 4 * 4}),
+    (
+        {"generator.levels": [1], "generator.semantic": "none"},
+        {"channels read": [64], "attention": False, "branches": {"hierarchical"}},
+    ),
+    ({"generator.cells": 1}, {"pooled": 8}),
+    (
+        {"generator.adversarial_weight": 0},
+        {"losses": WHOLE["losses"] - {"adversarial", "discriminator"}},
+    ),
+    ({"generator.perceptual_weight": 0}, {"losses": WHOLE["losses"] - {"perceptual"}}),
+    ({"generator.extra_images": 20}, {"images": 20}),
+    ({"generator.extra_images": 0}, {"images": 80}),
+    ({"decoder.model": "ridge"}, {"losses": LOSSES}),
+    ({"decoder.feature_weight": 0}, {}),  # whose loss is still plotted
+    ({"decoder.image_weight": 0}, {"losses": WHOLE["losses"] - {"image"}}),
 ]
 
 
-@pytest.mark.parametrize("ablation", ABLATIONS, ids=str)
-def test_each_ablation_changes_the_pictures(direct, subject, shapes, ablation):
+@pytest.mark.parametrize(("ablation", "changed"), ABLATIONS, ids=[str(a) for a, _ in ABLATIONS])
+def test_each_ablation_removes_what_it_names(direct, subject, shapes, ablation, changed):
     whole, ablated = (
         reconstruct(direct, subject, [shapes], "hsgan", TINY | o) for o in ({}, ablation)
     )
+    assert parts_of(direct, whole) == WHOLE
+    assert parts_of(direct, ablated) == WHOLE | changed
     assert pictures(ablated).shape == (12, 32, 32, 3)
     assert not np.array_equal(pictures(whole), pictures(ablated))
+
+
+@torch.no_grad()
+def test_the_losses_of_both_stages_are_the_papers_equations():
+    weights = {"pixel_weight": 2, "perceptual_weight": 3, "adversarial_weight": 5}
+    weights |= {"feature_weight": 7, "image_weight": 11, "mse_share": 0.8}
+    options, compute = settle("quick", TINY | weights), Compute(torch.device("cpu"))
+    model = Autoencoder(options["generator"]).eval()
+    images = torch.randint(256, (4, 32, 32, 3), dtype=torch.uint8)
+    real, latents = compute.pictures(images), encode(model, images, compute)
+
+    def judged(pictures, as_real):
+        chance = model.discriminator(2 * pictures - 1).sigmoid()
+        return F.binary_cross_entropy(chance, torch.full_like(chance, as_real))
+
+    def image_loss(made):  # equation 5
+        layers = zip(*(resnet("resnet18", compute)(p)[1:] for p in (made, real)), strict=True)
+        perceptual = sum(1 - F.cosine_similarity(*layer).mean() for layer in layers) / 3
+        return 2 * (made - real).square().mean() + 3 * perceptual + 5 * judged(made, 1)
+
+    first, made = generator_training(model, images, compute), model.generator(latents)
+    expected = image_loss(made) + judged(real, 1) + judged(made, 0)  # with equation 6
+    torch.testing.assert_close(first.losses(*first.data)["loss"], expected, rtol=1e-4, atol=0)
+
+    decoder = Decoder(20, torch.arange(5), model.encoder, options["decoder"]).eval()
+    pairs = torch.randn(4, 20), images
+    second = decoder_training(decoder, model, pairs, pairs, options["decoder"], compute)
+    decoded = decoder(pairs[0])
+    cosines = (F.normalize(decoded) * F.normalize(latents)).sum(1)
+    feature_loss = 0.8 * (decoded - latents).square().mean() + 0.2 * (1 - cosines).mean()
+    expected = 7 * feature_loss + 11 * image_loss(model.generator(decoded))  # equation 10
+    torch.testing.assert_close(second.losses(*second.data)["loss"], expected, rtol=1e-4, atol=0)
 
 
 def test_training_lowers_both_losses(direct, subject, shapes):

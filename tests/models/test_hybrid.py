@@ -1,0 +1,50 @@
+"""The hybrid's pictures are nearer to the stimuli than those of the HS-GAN that it starts from."""
+
+import pytest
+import torch
+
+from tests.conftest import SMALL_SUBJECT, TINY
+from tests.models.conftest import pictures, reconstruct, shown
+from voxelsight_models import hybrid
+from voxelsight_models.backbones import resnet, tap_distance
+from voxelsight_models.compute import exact_compute
+from voxelsight_models.regression import correlate
+
+OPTIONS = TINY | {
+    "batch": 16,
+    "generator.steps": 60,
+    "generator.width": 16,
+    "generator.learning_rate": 5e-3,
+    "generator.perceptual_weight": 0.05,
+    "decoder.steps": 40,
+    "hybrid.steps": 15,
+}
+
+
+@pytest.fixture(scope="module")
+def scores(direct):
+    """A method's pixel correlation with the test stimuli, and its features' distance to theirs."""
+    subject = direct.step("simulate", SMALL_SUBJECT | {"train_stimuli": 300, "test_stimuli": 24})
+    compute = exact_compute()
+    features = resnet("resnet18", compute)
+
+    def score(method, options):
+        job = reconstruct(direct, subject, [], method, OPTIONS | options)
+        made, stimuli = compute.pictures(pictures(job)), compute.pictures(shown(job, subject))
+        pixels = correlate(made.flatten(1), stimuli.flatten(1), 1).mean()
+        with torch.no_grad():
+            return float(pixels), float(tap_distance(features(made), features(stimuli)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hybrid, "SCHEDULE", hybrid.SCHEDULE.model_copy(update={"steps": 150}))
+        yield score
+
+
+def test_the_hybrid_improves_on_hsgan(scores):
+    (pixels_before, distance_before), (pixels, distance) = scores("hsgan", {}), scores("hybrid", {})
+    assert pixels > pixels_before + 0.05
+    assert distance < 0.95 * distance_before
+
+
+def test_the_expected_features_alone_bring_the_pictures_nearer(scores):
+    assert scores("hybrid", {"layout_weight": 0})[1] < 0.95 * scores("hsgan", {})[1]
