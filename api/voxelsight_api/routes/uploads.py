@@ -5,6 +5,8 @@ import base64
 import hashlib
 import os
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from email.utils import formatdate
 from typing import Annotated
 
@@ -17,11 +19,12 @@ from voxelsight_api.access import Caller, Ref, Stored
 from voxelsight_store import deletion, files
 from voxelsight_store.errors import Refusal
 from voxelsight_store.store import Store
-from voxelsight_store.tables import Upload
+from voxelsight_store.tables import File, Upload
 
 ALGORITHMS = ("sha1", "sha256")
+TURN_SECONDS = 1.0  # that a request waits for an upload that another has
 router = APIRouter(prefix="/v1/uploads", tags=["uploads"])
-receiving: set[tuple[str, str]] = set()  # by project and id
+in_use: set[tuple[str, str]] = set()  # the uploads that a request has, by project and id
 
 
 async def _version(
@@ -41,9 +44,40 @@ async def _expires(request: Request, store: Stored) -> None:
     request.state.headers = {"Upload-Expires": when}
 
 
+@asynccontextmanager
+async def _alone(project: str, upload_id: str) -> AsyncIterator[None]:
+    """One request at a time has an upload, even to look: its last bytes may fail their checksum."""
+    deadline = time.monotonic() + TURN_SECONDS
+    while (project, upload_id) in in_use:
+        if time.monotonic() > deadline:
+            raise Refusal(423, "The upload is still receiving another request. Ask again shortly.")
+        await asyncio.sleep(0.02)
+    in_use.add((project, upload_id))
+    try:
+        yield
+    finally:
+        in_use.discard((project, upload_id))
+
+
+async def _turn(caller: Caller, ref: Ref) -> AsyncIterator[None]:
+    async with _alone(caller.project, ref):
+        yield
+
+
+ALONE = [*TUS, Depends(_turn, scope="function")]
+
+
 def _finish(store: Store, upload: Upload) -> None:
     with store.staging(upload.project, upload.id).open("rb") as file:
         files.finish_upload(store, upload, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def _settled(store: Store, project: str, upload_id: str) -> tuple[Upload | File, int]:
+    """The upload and its offset. One that is empty, or that a dead server left whole, ends now."""
+    upload, offset = files.get_upload(store, project, upload_id)
+    if isinstance(upload, Upload) and offset == upload.size:
+        _finish(store, upload)
+    return upload, offset
 
 
 @router.options("", status_code=204)
@@ -59,7 +93,7 @@ def describe_uploads(store: Stored, _: Caller, response: Response) -> None:
 
 
 @router.post("", status_code=201, dependencies=[*TUS, Depends(_expires)], response_class=Response)
-def create_upload(
+async def create_upload(
     store: Stored,
     caller: Caller,
     upload_length: Count,
@@ -76,28 +110,26 @@ def create_upload(
         raise Refusal(
             400, "Upload-Metadata must hold keys with printable, base64-coded values."
         ) from error
-    upload = files.start_upload(
-        store, caller.project, name, upload_length, sha256 and sha256.lower(), upload_metadata
+    sha256 = sha256 and sha256.lower()
+    upload = await asyncio.to_thread(
+        files.start_upload, store, caller.project, name, upload_length, sha256, upload_metadata
     )
     if not upload_length:
-        _finish(store, upload)
+        async with _alone(caller.project, upload.id):
+            await asyncio.to_thread(_settled, store, caller.project, upload.id)
     return Response(status_code=201, headers={"Location": f"/v1/uploads/{upload.id}"})
 
 
-@router.head("/{ref}", dependencies=TUS, response_class=Response)
+@router.head("/{ref}", dependencies=ALONE, response_class=Response)
 def get_offset(store: Stored, caller: Caller, ref: Ref) -> Response:
-    if (caller.project, ref) in receiving:  # its last bytes may yet fail their checksum
-        raise Refusal(423, "The upload is still receiving an earlier request. Ask again shortly.")
-    upload, offset = files.get_upload(store, caller.project, ref)
-    if isinstance(upload, Upload) and offset == upload.size:  # the server died while finishing it
-        _finish(store, upload)
+    upload, offset = _settled(store, caller.project, ref)
     headers = {"Upload-Offset": str(offset), "Upload-Length": str(upload.size)}
     if upload.tus_metadata:
         headers["Upload-Metadata"] = upload.tus_metadata
     return Response(headers=headers)
 
 
-@router.patch("/{ref}", status_code=204, dependencies=[*TUS, Depends(_expires)])
+@router.patch("/{ref}", status_code=204, dependencies=[Depends(_expires), *ALONE])
 async def append_to_upload(
     request: Request,
     response: Response,
@@ -114,10 +146,8 @@ async def append_to_upload(
         raise Refusal(415, "Send `Content-Type: application/offset+octet-stream`.")
     if algorithm not in ("", *ALGORITHMS):
         raise Refusal(400, f"Checksums may be {' or '.join(ALGORITHMS)}.")
-    if (caller.project, ref) in receiving:
-        raise Refusal(423, "The upload is still receiving an earlier request.")
     staged = store.staging(upload.project, upload.id)
-    if not isinstance(upload, Upload) or upload_offset != staged.stat().st_size:
+    if not isinstance(upload, Upload) or upload_offset != offset:
         raise Refusal(
             409, f"The upload is at byte {offset:,} of {upload.size:,}, not at {upload_offset:,}."
         )
@@ -125,7 +155,6 @@ async def append_to_upload(
     part, verified = hashlib.new(algorithm or "sha1"), not algorithm
     whole = hashlib.sha256()  # saves reading a file again that comes in one request
     hashes = [part] * bool(algorithm) + [whole] * (upload_offset == 0)
-    receiving.add((caller.project, ref))
     try:
         await transfer.append(request, staged, upload.size, hashes)
         verified = verified or base64.b64encode(part.digest()).decode() == expected
@@ -140,13 +169,12 @@ async def append_to_upload(
         else:
             await asyncio.to_thread(files.finish_upload, store, upload, whole.hexdigest())
     finally:
-        receiving.discard((caller.project, ref))
         if not verified:
             os.truncate(staged, upload_offset)
     response.headers["Upload-Offset"] = str(offset)
 
 
-@router.delete("/{ref}", status_code=204, dependencies=TUS)
+@router.delete("/{ref}", status_code=204, dependencies=ALONE)
 def abandon_upload(store: Stored, caller: Caller, ref: Ref) -> None:
     upload, _ = files.get_upload(store, caller.project, ref)
     if isinstance(upload, Upload):
