@@ -6,24 +6,30 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, TypeVar
 from urllib.parse import quote
 
-from fastapi import HTTPException, Request
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
+from voxelsight.downloads import repr_digest
+from voxelsight_api.problems import problem
+from voxelsight_store import checksums, damage
+from voxelsight_store.checksums import Damaged, StoredFile
 from voxelsight_store.errors import Refusal
-from voxelsight_store.objects import Objects
+from voxelsight_store.store import Store
 
 STALL_SECONDS = 60
 BATCH_BYTES = 2**22
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+Piece = TypeVar("Piece")
 
 
 class Hash(Protocol):
@@ -98,10 +104,25 @@ def attachment(name: str) -> dict[str, str]:
     }
 
 
-def download(
-    objects: Objects, path: str, name: str, size: int, wanted: str | None
-) -> StreamingResponse:
+def reporting_damage(store: Store, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """Damage that shows once an answer has begun cuts it. The client's next try is told why."""
+    try:
+        yield from pieces
+    except Damaged as damaged:
+        damage.record(store, damaged)
+        raise
+
+
+def explain_damage(request: Request, damaged: Exception) -> Response:
+    """The application's handler for `Damaged`."""
+    assert isinstance(damaged, Damaged)
+    damage.record(request.app.state.store, damaged)
+    return problem(damaged.status, str(damaged))
+
+
+def download(store: Store, file: StoredFile, name: str, wanted: str | None) -> StreamingResponse:
     """`wanted` is a Range header. As RFC 9110 allows, anything but one range is ignored."""
+    size, objects = file.size, store.objects
     headers, start, stop = attachment(name) | {"Accept-Ranges": "bytes"}, 0, size
     if part := re.fullmatch(r"bytes=(?:(\d{1,18})-(\d{0,18})|-(\d{1,18}))", wanted or ""):
         start = int(part[1]) if part[1] else max(0, size - int(part[3]))
@@ -111,8 +132,16 @@ def download(
                 416, f"The file has {size:,} bytes.", {"Content-Range": f"bytes */{size}"}
             )
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+        checksums.check_once(objects, file)
+        body = objects.stream(file.path, start, stop)
+    else:
+        if file.suspect:
+            checksums.check(objects, file)
+        pieces = checksums.read_checked(objects, file)
+        first = list(islice(pieces, 1))  # all of a small file, so that its damage is named at once
+        body = reporting_damage(store, chain(first, pieces))
     headers["Content-Length"] = str(stop - start)
+    if file.sha256:
+        headers["Repr-Digest"] = repr_digest(bytes.fromhex(file.sha256))
     media_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
-    return StreamingResponse(
-        objects.stream(path, start, stop), 206 if part else 200, headers, media_type
-    )
+    return StreamingResponse(body, 206 if part else 200, headers, media_type)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from voxelsight import downloads, uploads
+from voxelsight import downloads, folders, uploads
 from voxelsight.catalogue.steps import STEPS
 from voxelsight.connection import Connection
 from voxelsight.progress import Notices, job_bars, transfer_bar
@@ -27,7 +27,12 @@ def _id(ref: Ref) -> str:
 
 
 def route(collection: str, ref: Ref, rest: str = "") -> str:
-    return f"/v1/{collection}/{quote(_id(ref), safe='')}{quote(rest)}"
+    if not _id(ref):
+        raise InputError("The id or name is empty.")
+    segment = quote(_id(ref), safe="")
+    if segment in (".", ".."):  # which would be taken for a step along the path
+        segment = segment.replace(".", "%2E")
+    return f"/v1/{collection}/{segment}{quote(rest)}"
 
 
 def _many(data: Data) -> list[Data]:
@@ -61,13 +66,17 @@ class Client:
             if not (cursor := page["next"]):
                 return
 
-    def upload(self, data: Data, role: str = "data") -> str:
+    def upload(self, data: Data, role: str = "data", folder: str = "") -> str:
         """A path, a folder, an array or a table. Returns the file's id."""
         with (
             uploads.as_file(data, role) as path,
             transfer_bar(path.name, path.stat().st_size, self.progress) as bar,
         ):
-            return uploads.upload(self.connection, path, bar)
+            return uploads.upload(self.connection, path, bar, folder)
+
+    def _upload_all(self, data: Data, role: str) -> list[str]:
+        placed = uploads.with_folders(_many(data))
+        return [self.upload(item, role, folder) for item, folder in placed]
 
     def explain_preset(self, asked: str | None = None) -> str | None:
         """The preset to submit. Says why, if the server chose it, and warns of unused cards.
@@ -119,9 +128,9 @@ class Client:
 
     def _steps(self, job: Job) -> list[Job]:
         """Those that `job` waits for. It warns if a CPU has taken one since their submission."""
-        steps = [
-            Job(**step) for step in self.request("GET", route("jobs", job, "/steps"), start=False)
-        ]
+        params = {"state": "running"} if job.kind == "compare" else {}  # a study has thousands
+        found = self.request("GET", route("jobs", job, "/steps"), start=False, params=params)
+        steps = [Job(**step) for step in found]
         if running := {step.id for step in steps if step.state == "running"}:
             workers = self.request("GET", "/v1/workers", start=False)
             self._notices.warn_of(
@@ -174,7 +183,7 @@ class Client:
             "rois": list((rois or {}).values()),
         }
         inputs = {
-            "files" if role == "responses" else role: [self.upload(d, role) for d in _many(data)]
+            "files" if role == "responses" else role: self._upload_all(data, role)
             for role, data in given.items()
         }
         return self.wait(
@@ -187,7 +196,7 @@ class Client:
         return self.wait(
             self.submit(
                 "import-images",
-                {"files": [self.upload(d, "images") for d in _many(images)]},
+                {"files": self._upload_all(images, "images")},
                 options,
                 name=name,
             )
@@ -275,22 +284,23 @@ class Client:
 
     def read(self, job: Job, path: str) -> bytes:
         """One of the files that a job made."""
-        return self.connection.request("GET", route(f"{job.makes}s", job, f"/files/{path}")).content
+        return downloads.read(self.connection, route(f"{job.makes}s", job, f"/files/{path}"))
 
     def download(self, ref: Ref, folder: str | Path) -> Path:
-        """Everything that a job made. It replaces earlier downloads, but never your own files."""
+        """Everything that a job made. It replaces an earlier job's, but never your own files."""
         job = self.job(ref)
         if job.state != "succeeded":
             raise VoxelsightError(f"{job.id} has made nothing: it is {job.state}.")
         paths = self.request("GET", route(f"{job.makes}s", job, "/files"))
         routes = {path: route(f"{job.makes}s", job, f"/files/{path}") for path in paths}
         remedy = f"Choose another folder: voxelsight jobs download {job.id} --out DIR"
-        downloads.save(self.connection, routes, Path(folder).expanduser(), remedy)
+        folders.save(self.connection, routes, Path(folder).expanduser(), remedy)
         return Path(folder).expanduser()
 
     def export_model(self, model: Ref, file: str | Path) -> None:
         """The model and its parts as one file, for `import_model` elsewhere."""
-        downloads.fetch(self.connection, route("models", model, "/export"), Path(file).expanduser())
+        target = Path(file).expanduser()
+        downloads.fetch_export(self.connection, route("models", model, "/export"), target)
 
     def import_model(self, file: str | Path, name: str | None = None) -> Job:
         return self.wait(self.submit("import-model", {"file": self.upload(file)}, name=name))

@@ -1,48 +1,77 @@
-"""Saving what the server holds, without harming the user's own files."""
+"""Fetching what the server holds, checked against its checksums."""
 
-import json
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+import base64
+import hashlib
+import io
+import secrets
+import tarfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
+from voxelsight import exports
 from voxelsight.connection import Connection
-from voxelsight.schemas.errors import InputError, VoxelsightError
+from voxelsight.schemas.errors import VoxelsightError
 
-LEDGER = ".voxelsight.json"  # the files in a folder that we wrote, and so may replace
-
-
-def fetch(connection: Connection, route: str, target: Path) -> None:
-    """Stream a route's body to a file, which appears only once it is whole."""
-    partial = target.with_name(f".{target.name}.part")
-
-    def attempt() -> None:
-        with (
-            closing(connection.send("GET", route, stream=True)) as response,
-            partial.open("wb") as file,
-        ):
-            file.writelines(response.iter_bytes())
-
-    connection.patiently(attempt)
-    partial.replace(target)
+TRIES = 3  # the server checks what it sends, so a mismatch here arose on the way
 
 
-def save(connection: Connection, routes: Mapping[str, str], folder: Path, remedy: str) -> None:
-    """Fetch each route to its path in `folder`. An earlier download's files give way."""
-    ledger = folder / LEDGER
-    ours = set(json.loads(ledger.read_bytes())) if ledger.exists() else set()
-    for path in {*routes, *ours}:
-        if not (folder / path).resolve().is_relative_to(folder.resolve()):
-            raise VoxelsightError(f"{path} would be outside {folder}.")
-        if path not in ours and (folder / path).exists():
-            raise InputError(f"{folder / path} exists, and Voxelsight did not write it.\n{remedy}")
-    # A method's folder must not mix this result's pictures with an earlier one's.
-    inner = {Path(path).parent for path in routes} - {Path()}
-    stale = {path for path in ours - routes.keys() if Path(path).parent in inner}
-    for path in stale:
-        (folder / path).unlink(missing_ok=True)
-    for parent in (Path(), *inner):
-        (folder / parent).mkdir(parents=True, exist_ok=True)
-    ledger.write_text(json.dumps(sorted({*routes, *ours} - stale)))
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda path: fetch(connection, routes[path], folder / path), routes))
+def repr_digest(sha256: bytes) -> str:
+    """A checksum as the `Repr-Digest` header of RFC 9530 gives it."""
+    return f"sha-256=:{base64.b64encode(sha256).decode()}:"
+
+
+def _copy(connection: Connection, route: str, file: BinaryIO) -> str:
+    """A route's body into `file`. Returns its SHA-256."""
+
+    def attempt() -> str | None:
+        file.seek(0)
+        file.truncate()
+        digest = hashlib.sha256()
+        with closing(connection.send("GET", route, stream=True)) as response:
+            for piece in response.iter_bytes():
+                digest.update(piece)
+                file.write(piece)
+        is_right = response.headers.get("repr-digest") in (None, repr_digest(digest.digest()))
+        return digest.hexdigest() if is_right else None
+
+    for _ in range(TRIES):
+        if sha256 := connection.patiently(attempt):
+            return sha256
+    raise VoxelsightError(
+        f"{route} was damaged on its way here {TRIES} times: it does not match its checksum.\n"
+        "Check the network, and any proxy between here and the server."
+    )
+
+
+def read(connection: Connection, route: str) -> bytes:
+    _copy(connection, route, content := io.BytesIO())
+    return content.getvalue()
+
+
+def fetch(connection: Connection, route: str, target: Path) -> str:
+    """Returns the file's SHA-256."""
+    with target.open("wb") as file:
+        return _copy(connection, route, file)
+
+
+def _damage_in_export(file: Path) -> str | None:
+    try:
+        with tarfile.open(file, "r:") as archive:
+            members = {info.name: partial(archive.extractfile, info) for info in archive}
+            return exports.find_damage(members)
+    except (tarfile.TarError, ValueError, KeyError) as error:
+        return f"it cannot be read ({error})"
+
+
+def fetch_export(connection: Connection, route: str, target: Path) -> None:
+    """The file appears only once it has proved whole."""
+    unchecked = target.with_name(f".voxelsight-{secrets.token_hex(4)}.part")
+    try:
+        fetch(connection, route, unchecked)
+        if damage := _damage_in_export(unchecked):
+            raise VoxelsightError(f"The export was damaged on its way here: {damage}. Try again.")
+        unchecked.replace(target)
+    finally:
+        unchecked.unlink(missing_ok=True)

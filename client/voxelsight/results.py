@@ -102,6 +102,11 @@ class Result(_Report):
 class Comparison(_Report):
     kind = "compare"
 
+    @property
+    def failed(self) -> list[dict[str, Any]]:
+        """The experiments that gave no report, each with its `cause`. The table leaves them out."""
+        return list(self.report.get("failed", []))
+
     def table(self, metric: str = "judged_two_way") -> list[dict[str, Any]]:
         """A row for each subject, condition and method, with its difference from the first
         condition.

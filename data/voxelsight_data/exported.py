@@ -3,11 +3,10 @@
 import json
 import shutil
 
+from voxelsight.exports import CHECKSUMS, EXPORT_FORMAT, MANIFEST, find_damage
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import (
-    Options,
-)
-from voxelsight.schemas.resources import EXPORT_FORMAT, MANIFEST, ExportedModel
+from voxelsight.schemas.options import Options
+from voxelsight.schemas.resources import ExportedModel
 from voxelsight.schemas.work import Summary, Work
 from voxelsight_data.archives import scratch_beside
 from voxelsight_data.sources import Source, reading
@@ -23,11 +22,15 @@ def import_model(work: Work[Options]) -> Summary:
         )
         if MANIFEST not in members:
             raise InputError(
-                f"{source.name} is not an exported model.\n"
+                f"{source.name} is not an exported model, or is a damaged one.\n"
                 "Make one with `voxelsight models export`."
             )
-        with reading(source.name), members.pop(MANIFEST).open() as file:
-            content = json.load(file)
+        with reading(source.name):
+            if damage := find_damage({name: member.open for name, member in members.items()}):
+                raise InputError(f"{source.name} is damaged: {damage}.\nCopy or export it again.")
+            members.pop(CHECKSUMS, None)
+            with members.pop(MANIFEST).open() as file:
+                content = json.load(file)
             if content.pop("format") > EXPORT_FORMAT:
                 raise InputError(
                     f"{source.name} was made by a newer Voxelsight. Upgrade to use it."

@@ -1,20 +1,23 @@
 """A model and all of its parts as one tar file, which `import-model` reads."""
 
+import hashlib
 import json
 import tarfile
 from collections.abc import Iterator
 from typing import Any
 
-from voxelsight.schemas.resources import EXPORT_FORMAT, MANIFEST
-from voxelsight_store.parts import Part, part_folder, stored_files, unfold
+from voxelsight.exports import CHECKSUMS, EXPORT_FORMAT, MANIFEST
+from voxelsight_store.checksums import StoredFile, check_ahead, read_checked, stored_outputs
+from voxelsight_store.objects import Objects
+from voxelsight_store.parts import Part, part_folder, unfold
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Job
 
-Members = dict[str, tuple[str, int]]  # a file's name in the archive: its stored path and its size
+Members = dict[str, StoredFile]  # by name in the archive
 
 
 def _collect(part: Part, folder: str, members: Members) -> dict[str, Any]:
-    for name, stored in stored_files(part.job).items():
+    for name, stored in stored_outputs(part.job).items():
         if name.startswith(part.folder):
             members[folder + name.removeprefix(part.folder)] = stored
     parts = {
@@ -32,15 +35,35 @@ def _header(name: str, size: int) -> bytes:
     return info.tobuf()
 
 
+def _padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _member(name: str, content: bytes) -> bytes:
+    return _header(name, len(content)) + content + _padding(len(content))
+
+
+def _stream(objects: Objects, manifest: bytes, members: Members) -> Iterator[bytes | memoryview]:
+    yield _member(MANIFEST, manifest)
+    checksums = {MANIFEST: hashlib.sha256(manifest).hexdigest()}
+    for name, file in members.items():
+        yield _header(name, file.size)
+        digest = hashlib.sha256()
+        for piece in read_checked(objects, file):
+            if file.sha256 is None:
+                digest.update(piece)
+            yield piece
+        checksums[name] = file.sha256 or digest.hexdigest()
+        yield _padding(file.size)
+    yield _member(CHECKSUMS, json.dumps(checksums).encode())
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
 def archive(store: Store, job: Job) -> Iterator[bytes | memoryview]:
     """Streams it: a bank can be larger than the API's memory."""
     members: Members = {}
     with store.sessions() as session:
         model = _collect(unfold(session, job.id), "", members)
-    manifest = json.dumps({"format": EXPORT_FORMAT} | model).encode()
-    yield _header(MANIFEST, len(manifest)) + manifest + bytes(-len(manifest) % tarfile.BLOCKSIZE)
-    for name, (path, size) in members.items():
-        yield _header(name, size)
-        yield from store.objects.stream(path)
-        yield bytes(-size % tarfile.BLOCKSIZE)
-    yield bytes(2 * tarfile.BLOCKSIZE)
+    for file in members.values():
+        check_ahead(store.objects, file)
+    return _stream(store.objects, json.dumps({"format": EXPORT_FORMAT} | model).encode(), members)

@@ -60,13 +60,20 @@ class Objects:
                 "storage or home."
             )
 
+    def require_mounted(self) -> None:
+        """A folder that was moved or unmounted must not be made again, empty, and written to."""
+        if self.folder and not (self.folder / OWNER).exists():
+            raise OSError(f"The storage at {self.folder} was moved, unmounted or deleted.")
+
     def put(self, path: str, source: Path) -> None:
+        self.require_mounted()
         part = max(5 * PIECE, source.stat().st_size // S3_PARTS + 1)
         self.store.put(path, source, chunk_size=part, max_concurrency=4)
         self._flush(path)
 
     def take(self, path: str, source: Path) -> None:
         """Store a file that the caller is done with. On one disk, it is not written again."""
+        self.require_mounted()
         if self.folder and self.folder.stat().st_dev == source.stat().st_dev:
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(source, self.folder / path)
@@ -77,6 +84,7 @@ class Objects:
 
     def _flush(self, path: str) -> None:
         """A row must never outlive a power cut that the bytes it names did not."""
+        self.require_mounted()
         if self.folder:
             for target in (self.folder / path, (self.folder / path).parent):
                 if target.exists():  # a cancelled job's may be gone already
@@ -92,11 +100,6 @@ class Objects:
 
     def read(self, path: str) -> bytes:
         return b"".join(self.stream(path))
-
-    def fetch(self, path: str, target: Path) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("wb") as file:
-            file.writelines(self.stream(path))
 
     def paths(self, prefix: str) -> list[str]:
         return [item["path"] for batch in self.store.list(prefix) for item in batch]

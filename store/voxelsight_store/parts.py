@@ -7,7 +7,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from voxelsight.catalogue.steps import STEPS
-from voxelsight_store.objects import outputs_path
 from voxelsight_store.tables import Job
 
 ABOUT = ("kind", "name", "key", "seed", "options", "summary")
@@ -26,11 +25,6 @@ def part_folder(folder: str, slot: str, place: int) -> str:
     return f"{folder}parts/{slot}/{place}/"
 
 
-def stored_files(job: Job) -> dict[str, tuple[str, int]]:
-    """Each file's stored path and size, by its name."""
-    return {name: (f"{outputs_path(job)}/{name}", size) for name, size in (job.files or {}).items()}
-
-
 def _imported(job: Job, folder: str, manifest: dict[str, Any]) -> Part:
     parts = {
         slot: [_imported(job, part_folder(folder, slot, i), part) for i, part in enumerate(members)]
@@ -40,8 +34,8 @@ def _imported(job: Job, folder: str, manifest: dict[str, Any]) -> Part:
 
 
 def unfold(session: Session, job_id: str) -> Part:
-    whole = select(Job).where(Job.id == job_id).options(undefer(Job.summary), undefer(Job.files))
-    job = session.scalars(whole).one()
+    whole = undefer(Job.summary), undefer(Job.files), undefer(Job.checksums)
+    job = session.scalars(select(Job).where(Job.id == job_id).options(*whole)).one()
     if job.kind == "import-model":
         return _imported(job, "", job.summary or {})
     parts = {

@@ -59,5 +59,6 @@ class Store:
     def staging(self, project: str, name: str) -> Path:
         """Where an upload grows, on the API's own disk."""
         folder = self.settings.home / "uploads" / project
-        folder.mkdir(parents=True, exist_ok=True)
+        for level in (folder.parent, folder):  # but never the home, if that has been moved
+            level.mkdir(mode=0o700, exist_ok=True)
         return folder / name

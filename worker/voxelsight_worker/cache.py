@@ -1,70 +1,132 @@
-"""A worker's local copies of inputs, bounded in size."""
+"""A worker's local copies of inputs, bounded in size. A copy that is wrong is fetched again."""
 
+import hashlib
+import logging
 import shutil
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
 
-from voxelsight_store.objects import file_path
-from voxelsight_store.parts import Part, stored_files, unfold
+from voxelsight_store.checksums import StoredFile, read_checked, stored_outputs, stored_upload
+from voxelsight_store.parts import Part, unfold
 from voxelsight_store.store import Store
-from voxelsight_store.tables import File, Job
+from voxelsight_store.tables import File
+from voxelsight_store.worker_copies import deleted_among
+
+# Any write to a copy shows in its stamp at once. A failing disk leaves no such trace, so a copy is
+# also hashed again after this long. Hashing it for every job would take longer than one trial does.
+TRUST_SECONDS = 600
+Stamp = tuple[int, int, int]
+log = logging.getLogger(__name__)
 
 
-def files_in(folder: Path) -> dict[str, int]:
-    """The size of each file below `folder`, by its relative path."""
-    return {
-        p.relative_to(folder).as_posix(): p.stat().st_size
-        for p in sorted(folder.rglob("*"))
-        if p.is_file()
-    }
+def _stamp(path: Path) -> Stamp | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A local file as it was when it was last hashed."""
+
+    stamp: Stamp | None
+    size: int
+    sha256: str | None
+    hashed: float
+
+    @classmethod
+    def of(cls, path: Path) -> "Copy":
+        stamp = _stamp(path)
+        with path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            return cls(stamp, file.tell(), sha256, time.monotonic())
+
+
+def files_in(folder: Path) -> list[str]:
+    """The relative path of each file below `folder`."""
+    return [p.relative_to(folder).as_posix() for p in sorted(folder.rglob("*")) if p.is_file()]
 
 
 class Cache:
     def __init__(self, store: Store, folder: Path) -> None:
         self.store, self.folder = store, folder
-        self.sizes: dict[str, int] = {}  # by id, from the least recently used
-        folder.mkdir(exist_ok=True)
-        for entry in sorted(folder.iterdir(), key=lambda entry: entry.stat().st_mtime):
-            self.sizes[entry.name] = sum(files_in(entry).values())
+        self.entries: dict[str, dict[str, Copy]] = {}  # by id, from the least recently used
+        self.lent: dict[Path, Stamp | None] = {}  # to the job in hand
+        for entry in sorted(folder.glob("*"), key=lambda entry: entry.stat().st_mtime):
+            self.entries[entry.name] = {  # a killed worker's, which have yet to be checked
+                name: Copy(None, (entry / name).stat().st_size, None, 0) for name in files_in(entry)
+            }
 
-    def add(self, name: str, made: Path) -> None:
+    def add(self, name: str, made: Path, copies: dict[str, Copy]) -> None:
         self._evict(name)
-        self.sizes[name] = sum(files_in(made).values())
+        self.folder.mkdir(exist_ok=True)
         made.rename(self.folder / name)
+        self.entries[name] = copies
 
     def _evict(self, name: str) -> None:
-        self.sizes.pop(name, None)
+        self.entries.pop(name, None)
         shutil.rmtree(self.folder / name, ignore_errors=True)
 
-    def _fetch(
-        self, name: str, paths: dict[str, str], scratch: Path, check: Callable[[], None]
-    ) -> Path:
-        if name not in self.sizes:
-            (scratch / name).mkdir()
-            for local, stored in paths.items():
-                check()
-                self.store.objects.fetch(stored, scratch / name / local)
-            self.add(name, scratch / name)
-        self.sizes[name] = self.sizes.pop(name)
-        return self.folder / name
+    def _checked(self, path: Path, known: Copy, stored: StoredFile) -> Copy | None:
+        """The copy, if it is still what is stored."""
+        is_untouched = known.stamp is not None and known.stamp == _stamp(path)
+        if is_untouched and time.monotonic() - known.hashed < TRUST_SECONDS:
+            return known
+        try:
+            copy = Copy.of(path)
+        except OSError:
+            copy = None
+        if copy and copy.sha256 == (stored.sha256 or known.sha256):
+            return copy
+        log.warning("The copy of %s of %s is wrong or gone", stored.name, stored.owner)
+        return None
 
-    def provide(self, source: str, scratch: Path, check: Callable[[], None]) -> dict[str, Any]:
+    def _download(self, stored: StoredFile, path: Path, check: Callable[[], None]) -> Copy:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # rather than write over what a runner may have mapped
+        with path.open("wb") as file:
+            for piece in read_checked(self.store.objects, stored):
+                check()
+                file.write(piece)
+        if stored.sha256 is None:
+            return Copy.of(path)
+        return Copy(_stamp(path), stored.size, stored.sha256, time.monotonic())
+
+    def _fetch(self, name: str, files: dict[str, StoredFile], check: Callable[[], None]) -> Path:
+        copies = self.entries[name] = self.entries.pop(name, {})
+        (folder := self.folder / name).mkdir(parents=True, exist_ok=True)
+        for local, stored in files.items():
+            known, path = copies.pop(local, None), folder / local
+            copy = known and self._checked(path, known, stored)
+            copies[local] = copy or self._download(stored, path, check)
+            self.lent[path] = copies[local].stamp
+        return folder
+
+    def provide(self, source: str, check: Callable[[], None]) -> dict[str, Any]:
         """Fetch an input and its parts. Returns the fields of its `Input`."""
 
         def fields(part: Part) -> dict[str, Any]:
-            paths = {name: path for name, (path, _) in stored_files(part.job).items()}
-            folder = self._fetch(part.job.id, paths, scratch, check) / part.folder
+            folder = self._fetch(part.job.id, stored_outputs(part.job), check) / part.folder
             parts = {slot: list(map(fields, members)) for slot, members in part.parts.items()}
-            return part.about | {"id": part.job.id, "path": str(folder), "parts": parts}
+            return part.about | {
+                "id": part.job.id,
+                "path": str(folder),
+                "parts": parts,
+                "failure": part.job.error,
+            }
 
         with self.store.sessions() as session:  # a long download must not hold it open
             found = session.scalar(select(File).where(File.id == source)) or unfold(session, source)
         if isinstance(found, Part):
             return fields(found)
-        path = self._fetch(source, {"data": file_path(found)}, scratch, check) / "data"
+        path = self._fetch(source, {"data": stored_upload(found)}, check) / "data"
         return {
             "id": source,
             "kind": "file",
@@ -73,15 +135,25 @@ class Cache:
             "path": str(path),
         }
 
+    def take_back(self) -> bool:
+        """After a job. Returns whether all that it was lent stayed as it was while it ran."""
+        lent, self.lent = self.lent, {}
+        return all(_stamp(path) == stamp for path, stamp in lent.items())
+
+    def drop_deleted(self) -> None:
+        if self.entries:
+            for name in deleted_among(self.store, list(self.entries)):
+                self._evict(name)
+
     def trim(self) -> None:
         """Between jobs: drop what was deleted, then the oldest past the limit."""
-        with self.store.sessions() as session:
-            ids = list(self.sizes)
-            alive = {
-                *session.scalars(select(Job.id).where(Job.id.in_(ids))),
-                *session.scalars(select(File.id).where(File.id.in_(ids))),
-            }
-        for name in set(ids) - alive:
-            self._evict(name)
-        while sum(self.sizes.values()) > self.store.settings.cache_bytes:
-            self._evict(next(iter(self.sizes)))
+        self.drop_deleted()
+        sizes = {
+            name: sum(copy.size for copy in copies.values())
+            for name, copies in self.entries.items()
+        }
+        excess = sum(sizes.values()) - self.store.settings.cache_bytes
+        for name, size in sizes.items():
+            if excess > 0 or not size:
+                self._evict(name)
+                excess -= size

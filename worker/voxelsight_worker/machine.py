@@ -17,7 +17,7 @@ from voxelsight_models import weights
 from voxelsight_models.checks.suite import run_checks
 from voxelsight_models.compute import best_compute
 from voxelsight_models.devices import prove_device
-from voxelsight_store import health
+from voxelsight_store import health, verification
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 
@@ -81,6 +81,13 @@ def doctor() -> tuple[dict[str, str], bool]:
     return found | parts, not prove_device().problem and set(parts.values()) == {"ok"}
 
 
+def verify_home(tell: Callable[[str, str], None]) -> bool:
+    """Returns whether every stored file is whole."""
+    findings = verification.verify(Store(Settings()))
+    tell("stored files", str(findings))
+    return not findings.problems
+
+
 def show(name: str, text: str, width: int = 13) -> None:
     print(f"{name:{width}} {text}".replace("\n", "\n" + " " * (width + 1)), flush=True)
 
@@ -103,13 +110,17 @@ def thorough_doctor(tell: Callable[[str, str], None]) -> bool:
 def main(as_json: str, action: str, *arguments: str) -> int:
     found: dict[str, str] = {}
     try:
+        tell: Callable[[str, str], None] = found.__setitem__
         if action == "thorough":
-            tell = found.__setitem__ if as_json == "True" else partial(show, width=20)
+            tell = tell if as_json == "True" else partial(show, width=20)
             healthy = thorough_doctor(tell)
         elif action == "doctor":
-            found, healthy = doctor()
+            parts, healthy = doctor()
+            found.update(parts)
         else:
             found, healthy = manage_weights(action, list(arguments)), True
+        if action in ("doctor", "thorough") and "verify" in arguments:
+            healthy = verify_home(tell) and healthy
     except VoxelsightError as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

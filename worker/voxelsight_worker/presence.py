@@ -23,6 +23,8 @@ class Presence:
         try:
             workers.announce(self.store, self.name, self.device, self.queues, job)
             if self.device.proof != "pending":
+                for folder in reversed(self.mark.parents[:2]):  # someone may have cleared them
+                    folder.mkdir(mode=0o700, exist_ok=True)
                 self.mark.touch()
         except Exception as error:
             log.warning("The worker could not report in: %s", error)

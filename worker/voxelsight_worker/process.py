@@ -38,7 +38,7 @@ class Runner:
 
     def _start(self) -> None:
         self.connection, theirs = Pipe()
-        compiled = home_folder() / "workers" / "compiled"  # PyTorch's own place ends with a reboot
+        compiled = home_folder(create=False) / "workers" / "compiled"  # it outlasts a reboot
         caches = {
             f"{name}_CACHE_DIR": str(compiled / name.lower())
             for name in ("TORCHINDUCTOR", "TRITON")

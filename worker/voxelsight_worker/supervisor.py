@@ -14,17 +14,20 @@ from obstore.exceptions import BaseError as StorageError
 from sqlalchemy.exc import DBAPIError, NoResultFound
 
 from voxelsight.schemas.resources import Failure
-from voxelsight_store import logs
+from voxelsight_store import checkpoints, damage, logs
 from voxelsight_store.attempts import Attempt, Lost
-from voxelsight_store.objects import checkpoints_path, outputs_path
+from voxelsight_store.checksums import Damaged
+from voxelsight_store.objects import attempts_path, checkpoints_path, outputs_path
 from voxelsight_store.store import Store
-from voxelsight_worker.cache import Cache, files_in
+from voxelsight_store.worker_copies import deleted_among
+from voxelsight_worker.cache import Cache, Copy, files_in
 from voxelsight_worker.heartbeat import Heartbeat
 from voxelsight_worker.process import Died, Runner
 
 CANCEL_GRACE = 1.0  # seconds that a runner gets to save a checkpoint before it is killed
 SHUTDOWN_GRACE = 20.0
 RETRY_DELAY = 5.0
+TIDY_SECONDS = 5.0  # between looks, during a job, for copies of what has been deleted
 MAX_FRUGALITY = 3
 Outcome = dict[str, Any]
 log = logging.getLogger(__name__)
@@ -34,14 +37,19 @@ class Supervisor:
     def __init__(self, store: Store, folder: Path, notice: str | None = None) -> None:
         """`notice` opens the log of each long job."""
         self.notice = notice
-        self.store, self.scratch = store, folder / "scratch"
+        self.store, self.scratches = store, folder / "scratch"
         self.cache = Cache(store, folder / "cache")
         self.runner = Runner()
         self.leaving = threading.Event()
         self.busy = threading.Lock()
         self.job_id: str | None = None
         self.idle_since = time.monotonic()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        shutil.rmtree(self.scratches, ignore_errors=True)
+
+    @property
+    def scratch(self) -> Path:
+        """Named for the job, so that deleting that reaches what a killed worker left."""
+        return self.scratches / str(self.job_id)
 
     def handle(self, job_id: str) -> None:
         with self.busy:
@@ -67,7 +75,7 @@ class Supervisor:
                 self._discard(attempt)
             finally:
                 heartbeat.finish()
-                shutil.rmtree(self.scratch, ignore_errors=True)
+                shutil.rmtree(self.scratches, ignore_errors=True)
                 self.job_id, self.idle_since = None, time.monotonic()
                 logs.job_id.set(None)
             self.cache.trim()
@@ -84,19 +92,22 @@ class Supervisor:
             while outcome["type"] == "out-of-memory" and self.runner.frugality < MAX_FRUGALITY:
                 self._restart(self.runner.frugality + 1)
                 outcome = self._run(attempt, heartbeat)
-            if outcome.get("restart"):
+            is_sound = self.cache.take_back()
+            if outcome.get("restart") or not is_sound:  # the runner keeps what it has read
                 self._restart()
             heartbeat.check()
+            if not is_sound:
+                return {"type": "disturbed"}
             if outcome["type"] == "succeeded":
-                outcome["files"] = self._store_outputs(attempt)
+                outcome["copies"] = self._store_outputs(attempt)
         except Died as error:
+            if not self.cache.take_back():  # a mapped file that is cut short kills its reader
+                return {"type": "disturbed"}
             return {"type": "crashed", "message": str(error)}
-        except (FileNotFoundError, NoResultFound) as error:
-            return {
-                "type": "failed",
-                "message": f"A stored input is missing: {str(error).splitlines()[0]}",
-                "bad_input": False,
-            }
+        except Damaged as error:
+            return {"type": "damaged", "error": error}
+        except NoResultFound:
+            return {"type": "failed", "message": "An input was deleted.", "bad_input": False}
         except (OSError, StorageError, DBAPIError) as error:
             self._restart()
             return {"type": "unavailable", "message": str(error).splitlines()[0]}
@@ -104,16 +115,19 @@ class Supervisor:
 
     def _run(self, attempt: Attempt, heartbeat: Heartbeat) -> Outcome:
         job, objects = attempt.job, self.store.objects
+        objects.require_mounted()
         shutil.rmtree(self.scratch, ignore_errors=True)
-        out, checkpoints = self.scratch / "out", self.scratch / "checkpoints"
+        out, saved = self.scratch / "out", self.scratch / "checkpoints"
         out.mkdir(parents=True)
-        checkpoints.mkdir()
+        saved.mkdir()
+        self.cache.lent.clear()
         inputs = {
-            slot: [self.cache.provide(source, self.scratch, heartbeat.check) for source in ids]
+            slot: [self.cache.provide(source, heartbeat.check) for source in ids]
             for slot, ids in job.inputs.items()
         }
-        for path in objects.paths(checkpoints_path(job)):
-            objects.fetch(path, checkpoints / path.rpartition("/")[2])
+        for text in checkpoints.restore(objects, job, saved):
+            log.warning("%s", text)
+            heartbeat.events.append(("log", {"text": text}))
         fields = {
             name: getattr(job, name) for name in ("kind", "options", "selection", "seed", "weights")
         }
@@ -122,15 +136,19 @@ class Supervisor:
             type="run",
             inputs=inputs,
             out=str(out),
-            checkpoints=str(checkpoints),
+            checkpoints=str(saved),
             save_every=save_every,
             **fields,
         )
         return self._watch(attempt, heartbeat)
 
     def _watch(self, attempt: Attempt, heartbeat: Heartbeat) -> Outcome:
-        deadline = None
+        deadline, tidied = None, time.monotonic()
         while deadline is None or time.monotonic() < deadline:
+            if time.monotonic() - tidied > TIDY_SECONDS:
+                tidied = time.monotonic()
+                with suppress(DBAPIError):
+                    self.cache.drop_deleted()
             if deadline is None and (heartbeat.lost.is_set() or self.leaving.is_set()):
                 deadline = time.monotonic() + (
                     CANCEL_GRACE if heartbeat.lost.is_set() else SHUTDOWN_GRACE
@@ -159,10 +177,8 @@ class Supervisor:
                 case {"type": "sample", "jpeg": jpeg}:
                     heartbeat.events.append(("sample", {"jpeg": jpeg}))
                 case {"type": "checkpoint", "name": name}:
-                    self.store.objects.put(
-                        f"{checkpoints_path(attempt.job)}/{name}",
-                        self.scratch / "checkpoints" / name,
-                    )
+                    file = self.scratch / "checkpoints" / name
+                    checkpoints.save(self.store.objects, attempt.job, file)
                     heartbeat.advanced = True
                     self.runner.send(type="stored")
                 case outcome:
@@ -170,26 +186,42 @@ class Supervisor:
         self._restart()
         return {"type": "stopped"}
 
-    def _store_outputs(self, attempt: Attempt) -> dict[str, int]:
+    def _store_outputs(self, attempt: Attempt) -> dict[str, Copy]:
         out, prefix = self.scratch / "out", outputs_path(attempt.job)
-        files = files_in(out)
+
+        def store(name: str) -> Copy:
+            copy = Copy.of(out / name)
+            self.store.objects.put(f"{prefix}/{name}", out / name)
+            return copy
+
+        names = files_in(out)
         with ThreadPoolExecutor(8) as pool:
-            list(
-                pool.map(lambda path: self.store.objects.put(f"{prefix}/{path}", out / path), files)
-            )
-        return files
+            return dict(zip(names, pool.map(store, names), strict=True))
 
     def _commit(self, attempt: Attempt, heartbeat: Heartbeat, outcome: Outcome) -> None:
         if heartbeat.events:
             heartbeat.flush()
         match outcome["type"]:
             case "succeeded":
-                attempt.succeed(outcome["summary"], outcome["files"])
-                self.cache.add(attempt.job.id, self.scratch / "out")
+                copies = outcome["copies"]
+                attempt.succeed(
+                    outcome["summary"],
+                    {name: copy.size for name, copy in copies.items()},
+                    {name: copy.sha256 for name, copy in copies.items()},
+                )
+                with suppress(OSError):  # then they are fetched when they are needed
+                    self.cache.add(attempt.job.id, self.scratch / "out", copies)
                 with suppress(StorageError):  # the sweeper would remove them later
                     self.store.objects.remove_all(checkpoints_path(attempt.job))
             case "failed":
                 attempt.fail(Failure(message=outcome["message"], bad_input=outcome["bad_input"]))
+            case "damaged":
+                damage.record(self.store, outcome["error"])
+                attempt.fail(Failure(message=str(outcome["error"])))
+            case "disturbed":
+                # They may hold what it learned from a damaged copy.
+                self.store.objects.remove_all(checkpoints_path(attempt.job))
+                attempt.crash("the worker's files were changed or removed while it ran")
             case "out-of-memory":
                 attempt.fail(
                     Failure(
@@ -223,4 +255,5 @@ class Supervisor:
         """If the job was deleted, so is what this attempt stored while it was stopping."""
         if not attempt.key_exists():
             self.store.objects.remove_all(checkpoints_path(attempt.job))
-            self.store.objects.remove_all(outputs_path(attempt.job))
+        if deleted_among(self.store, [attempt.job.id]):
+            self.store.objects.remove_all(attempts_path(attempt.job))

@@ -12,8 +12,8 @@ from voxelsight.schemas.resources import File, Page
 from voxelsight_api import transfer
 from voxelsight_api.access import Caller, Filter, Limit, Ref, Stored
 from voxelsight_store import deletion, files
+from voxelsight_store.checksums import stored_upload
 from voxelsight_store.errors import Refusal
-from voxelsight_store.objects import file_path
 
 router = APIRouter(prefix="/v1/files", tags=["files"])
 
@@ -27,16 +27,24 @@ async def upload_file(
     name: Annotated[Name, Query(examples=["responses.npy"])],
 ) -> File:
     """Upload the request's body in one go. `/v1/uploads` can resume."""
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        raise Refusal(
+            415,
+            "The body is a multipart form, whose envelope would be stored as part of the file. "
+            "Send the file's own bytes, as `curl -X POST -T FILE` does.",
+        )
     if "transfer-encoding" in request.headers:
         raise Refusal(411, "Send a Content-Length, so that the size can be checked first.")
     size, digest = int(request.headers.get("content-length", 0)), hashlib.sha256()
     upload = await asyncio.to_thread(files.start_upload, store, caller.project, name, size, None)
     try:
         await transfer.append(request, store.staging(upload.project, upload.id), size, [digest])
+        file = await asyncio.to_thread(
+            files.finish_upload, store, upload, digest.hexdigest(), keep_id=False
+        )
     except Exception:
         await asyncio.to_thread(files.drop_upload, store, upload)
         raise
-    file = await asyncio.to_thread(files.finish_upload, store, upload, digest.hexdigest())
     response.headers["Location"] = f"/v1/files/{file.id}"
     return File.model_validate(file, from_attributes=True)
 
@@ -68,7 +76,7 @@ def download_file(
     store: Stored, caller: Caller, ref: Ref, range: Annotated[str | None, Header()] = None
 ) -> StreamingResponse:
     file = files.get_file(store, caller.project, ref)
-    return transfer.download(store.objects, file_path(file), file.name, file.size, range)
+    return transfer.download(store, stored_upload(file), file.name, range)
 
 
 @router.delete("/{ref}", status_code=204)

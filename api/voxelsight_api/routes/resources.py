@@ -1,6 +1,7 @@
 """Datasets, image sets, models and results: what jobs have made. Each has its job's id."""
 
 from typing import Annotated, get_args
+from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Header
 from fastapi.responses import StreamingResponse
@@ -8,9 +9,8 @@ from fastapi.responses import StreamingResponse
 from voxelsight.schemas.resources import Job, Makes, Page
 from voxelsight_api import transfer
 from voxelsight_api.access import Caller, Filter, Limit, Ref, Stored
-from voxelsight_store import deletion, export, tables
+from voxelsight_store import damage, deletion, export, tables
 from voxelsight_store.errors import Refusal
-from voxelsight_store.objects import outputs_path
 from voxelsight_store.views import Jobs
 
 
@@ -48,16 +48,10 @@ def _router(makes: str) -> APIRouter:
     def download(
         ref: Ref, path: str, range: Annotated[str | None, Header()] = None, jobs: Jobs = made
     ) -> StreamingResponse:
-        job, files = jobs.files(ref)
-        if path not in files:
-            raise Refusal(404, f"{job.id} has no file {path}.")
-        return transfer.download(
-            jobs.store.objects,
-            f"{outputs_path(job)}/{path}",
-            path.rpartition("/")[2],
-            files[path],
-            range,
-        )
+        job, name = jobs.row(ref), unquote(path)  # see names.py
+        if not (file := damage.outputs_of(jobs.store, job.id).get(name)):
+            raise Refusal(404, f"{job.id} has no file {name}.")
+        return transfer.download(jobs.store, file, name.rpartition("/")[2], range)
 
     if makes == "model":
 
@@ -66,7 +60,7 @@ def _router(makes: str) -> APIRouter:
             """The model and its parts as one file, for an `import-model` job elsewhere."""
             job = jobs.row(ref)
             return StreamingResponse(
-                export.archive(jobs.store, job),
+                transfer.reporting_damage(jobs.store, export.archive(jobs.store, job)),
                 headers=transfer.attachment(f"{job.id}.tar"),
                 media_type="application/x-tar",
             )

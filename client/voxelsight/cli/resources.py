@@ -4,7 +4,7 @@ from argparse import Namespace
 from itertools import islice
 from typing import Any
 
-from voxelsight import downloads
+from voxelsight import folders
 from voxelsight.cli import display, values
 from voxelsight.cli.experiments import follow
 from voxelsight.client import Client, route
@@ -66,8 +66,10 @@ def download_one(arguments: Namespace) -> None:
     item = _get(client, arguments)
     if arguments.collection == "files":
         name = item["name"].replace("\\", "/").rpartition("/")[2]
+        if name in ("", ".", "..") or name.startswith(folders.OURS) or len(name.encode()) > 255:
+            name = item["id"]
         routes = {name: route("files", item["id"], "/content")}
-        downloads.save(client.connection, routes, arguments.out, "Choose another folder.")
+        folders.save(client.connection, routes, arguments.out, "Choose another folder.", loose=True)
     else:
         client.download(item["id"], arguments.out)
     display.answer(arguments, {"folder": str(arguments.out)}, [str(arguments.out)])

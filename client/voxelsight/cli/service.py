@@ -36,7 +36,8 @@ def weights(arguments: Namespace) -> None:
 
 def doctor(arguments: Namespace) -> None:
     action = "thorough" if arguments.thorough else "doctor"
-    _become("voxelsight_worker.machine", str(arguments.json), action)
+    more = ["verify"] if arguments.verify else []
+    _become("voxelsight_worker.machine", str(arguments.json), action, *more)
 
 
 def stop(arguments: Namespace) -> None:

@@ -20,7 +20,6 @@ Ids = Annotated[
     list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
 UNFINISHED = ("queued", "running")
-MANIFEST, EXPORT_FORMAT = "voxelsight-model.json", 1
 
 
 def _example(**body: Any) -> ConfigDict:
@@ -104,6 +103,7 @@ class Job(BaseModel):
     message: str = Field(description="What it is doing, or what it waits for.")
     attempt: int
     error: Failure | None
+    damage: str | None = Field(None, description="Why what it made is no longer reused.")
     summary: dict[str, Any] | None = Field(description="What it found. Lists leave it out.")
     created: datetime
     started: datetime | None
@@ -129,6 +129,7 @@ class File(BaseModel):
     name: str
     size: int
     sha256: str
+    damage: str | None = Field(None, description="What is wrong with it. Uploading it mends that.")
     created: datetime
 
 

@@ -1,0 +1,88 @@
+"""`voxelsight doctor --verify`: every stored file of every project against its checksum."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from sqlalchemy import select, text
+
+from voxelsight_store import checksums, damage
+from voxelsight_store.checkpoints import stored_checkpoints
+from voxelsight_store.checksums import Damaged, StoredFile
+from voxelsight_store.store import Store
+from voxelsight_store.tables import File, Job
+
+
+@dataclass
+class Findings:
+    """What a reading of the whole storage found."""
+
+    files: int = 0
+    size: int = 0
+    without_checksum: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        state = f"{len(self.problems):,} DAMAGED" if self.problems else "ok"
+        lines = [f"{state}; read {self.files:,} files with {self.size:,} bytes", *self.problems]
+        if self.without_checksum:
+            lines.append(
+                f"{self.without_checksum:,} files were stored before checksums were kept, so only "
+                "their sizes were checked."
+            )
+        return "\n".join(lines)
+
+
+def _damaged(store: Store, files: Iterable[StoredFile], findings: Findings) -> list[Damaged]:
+    found = []
+    for file in files:
+        findings.files += 1
+        findings.size += file.size
+        findings.without_checksum += file.sha256 is None
+        try:
+            checksums.check(store.objects, file)
+        except Damaged as damaged:
+            found.append(damaged)
+    return found
+
+
+def _verify(store: Store, row: Job | File, files: list[StoredFile], findings: Findings) -> None:
+    found = _damaged(store, files, findings)
+    if not found:
+        if row.damage:
+            damage.clear(store, row)
+        return
+    with store.sessions() as session:
+        if not session.scalar(select(type(row).id).where(type(row).id == row.id)):
+            return  # it was deleted while we read it
+    damage.record(store, found[0])
+    findings.problems += [f"{row.project}: {damaged}".replace("\n", " ") for damaged in found]
+
+
+def _verify_checkpoints(store: Store, job: Job, findings: Findings) -> None:
+    for file in stored_checkpoints(store.objects, job):
+        for damaged in _damaged(store, [file], findings):
+            if file in stored_checkpoints(store.objects, job):  # else a newer one has replaced it
+                store.objects.remove(file.path)
+                findings.problems.append(
+                    f"{job.project}: The checkpoint {damaged.cause} Its work will be done again."
+                )
+
+
+def verify(store: Store) -> Findings:
+    """It marks what is damaged and unmarks what is whole again. The service may be running."""
+    findings = Findings()
+    with store.sessions() as session:
+        if store.engine.dialect.name == "sqlite":
+            faults = session.scalars(text("PRAGMA integrity_check")).all()
+            findings.problems += [f"The database: {fault}" for fault in faults if fault != "ok"]
+        files = session.scalars(select(File)).all()
+        jobs = session.scalars(select(Job).order_by(Job.number)).all()
+    for file in files:
+        _verify(store, file, [checksums.stored_upload(file)], findings)
+    for job in jobs:
+        if job.state == "succeeded":
+            _verify(store, job, list(damage.outputs_of(store, job.id).values()), findings)
+    begun = {(j.project, j.key): j for j in jobs if j.attempt and j.state != "succeeded"}
+    for job in begun.values():
+        _verify_checkpoints(store, job, findings)
+    return findings
