@@ -1,15 +1,20 @@
 """Deleting a file or a job, with everything that was stored for it."""
 
+from contextlib import suppress
+
 from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
 from voxelsight.schemas.resources import UNFINISHED
 from voxelsight_store import states
 from voxelsight_store.errors import Refusal
+from voxelsight_store.files import drop_upload
 from voxelsight_store.graph import reachable
 from voxelsight_store.objects import attempts_path, checkpoints_path, file_path
+from voxelsight_store.shared_generators import spare_shared_generators
 from voxelsight_store.store import Store
-from voxelsight_store.tables import Edge, File, Job
+from voxelsight_store.tables import Edge, File, Job, Upload
+from voxelsight_store.worker_copies import sweep_workers
 
 
 def unused_files(session: Session, *where: ColumnElement[bool]) -> list[File]:
@@ -17,54 +22,99 @@ def unused_files(session: Session, *where: ColumnElement[bool]) -> list[File]:
     return list(session.scalars(select(File).where(~used, *where)))
 
 
-def _spare_shared_generators(session: Session, target: str) -> None:
-    """A finished generator holds nothing of a subject's responses, and others may use it."""
-    downstream = reachable(session, [target], upstream=False)
-    going = {target, *(job.id for job in downstream)}
-    for job in downstream:
-        if (job.kind, job.state) != ("train-generator", "succeeded"):
-            continue
-        users = [job, *reachable(session, [job.id], upstream=False)]
-        subjects = {dataset for user in users for dataset in user.inputs.get("dataset", [])}
-        if subjects - going and not going.intersection(job.inputs.get("images", [])):
-            session.execute(delete(Edge).where(Edge.job == job.id, Edge.input.in_(going)))
-            job.inputs = {
-                slot: [i for i in ids if i not in going] for slot, ids in job.inputs.items()
-            }
+def _earlier_tries(session: Session, target: Job | File) -> list[Job]:
+    """Jobs that would keep a deleted subject's data unseen.
+
+    They are the damaged ones that `target` was made in place of, and imports of the same
+    recordings that failed or were cancelled.
+    """
+    if isinstance(target, File) or target.state != "succeeded":
+        return []
+    ours = select(Job).where(Job.project == target.project, Job.id != target.id)
+    replaced = ours.where(Job.key == target.key, Job.damage.is_not(None))
+    found = [] if target.damage else list(session.scalars(replaced))
+    if sources := target.inputs.get("files"):
+        contents = select(File.sha256).where(File.id.in_(sources))
+        same = select(File.id).where(File.project == target.project, File.sha256.in_(contents))
+        copies = set(session.scalars(same))
+        users = Job.id.in_(select(Edge.job).where(Edge.input.in_(copies)))
+        for job in session.scalars(ours.where(users, Job.state.in_(("failed", "cancelled")))):
+            if copies.intersection(job.inputs.get("files", [])):
+                found.append(job)
+    return found
+
+
+def _refuse_if_needed(target: Job | File, dependents: list[Job]) -> None:
+    if ids := [job.id for job in dependents]:
+        listed = ", ".join(ids[:10]) + (" and more" if len(ids) > 10 else "")
+        raise Refusal(
+            409, f"{target.id} is needed by {listed}. Delete with cascade to remove them too.", ids
+        )
+
+
+def _delete_files(
+    session: Session, project: str, ids: set[str], copies_too: bool
+) -> tuple[list[File], list[Upload]]:
+    """The rows of those files that nothing uses now, and of uploads that would bring them back."""
+    files = unused_files(session, File.id.in_(ids))
+    same_upload = Upload.id.in_([file.id for file in files])
+    if copies_too:
+        contents = {file.sha256 for file in files}
+        files = unused_files(session, File.project == project, File.sha256.in_(contents))
+        same_upload = Upload.sha256.in_(contents)
+    uploads = list(session.scalars(select(Upload).where(Upload.project == project, same_upload)))
+    for row in (*files, *uploads):
+        session.delete(row)
+    return files, uploads
+
+
+def _drop_beginnings(store: Store, file: File) -> None:
+    """A cut upload that gave no checksum is known for a part of `file` only by its bytes."""
+    nameless = select(Upload).where(
+        Upload.project == file.project, Upload.size == file.size, Upload.sha256.is_(None)
+    )
+    with store.sessions() as session:
+        uploads = session.scalars(nameless).all()
+    for upload in uploads:
+        staged = store.staging(upload.project, upload.id)
+        with suppress(FileNotFoundError), staged.open("rb") as begun:
+            size = staged.stat().st_size
+            pieces = store.objects.stream(file_path(file), 0, size)
+            if size and all(begun.read(len(piece)) == piece for piece in pieces):
+                drop_upload(store, upload)
 
 
 def remove(store: Store, target: Job | File, cascade: bool) -> None:
     """Rows go first. The sweeper collects any bytes that a crash here leaves behind."""
     with store.locked(target.project) as session:
-        _spare_shared_generators(session, target.id)
-        jobs = reachable(session, [target.id], upstream=False)
-        if jobs and not cascade:
-            ids = [job.id for job in jobs]
-            listed = ", ".join(ids[:10]) + (" and more" if len(ids) > 10 else "")
-            raise Refusal(
-                409,
-                f"{target.id} is needed by {listed}. Delete with cascade to remove them too.",
-                ids,
-            )
-        jobs += session.scalars(select(Job).where(Job.id == target.id))
-        for job in reversed(jobs):
+        roots = [target.id]
+        if cascade:
+            roots += [job.id for job in _earlier_tries(session, target)]
+        spare_shared_generators(store, session, roots, cascade)
+        dependents = reachable(session, roots, upstream=False)
+        if not cascade:
+            _refuse_if_needed(target, dependents)
+        jobs = [*session.scalars(select(Job).where(Job.id.in_(roots))), *dependents]
+        for job in jobs:
             if job.state in UNFINISHED:
                 states.end(session, job, None)
         session.flush()
         session.execute(delete(Job).where(Job.id.in_([job.id for job in jobs])))
-        sources = {target.id} | {
-            source for job in jobs for ids in job.inputs.values() for source in ids
-        }
-        files = unused_files(session, File.id.in_(sources))
-        for file in files:
-            session.delete(file)
+        sources = {source for job in jobs for ids in job.inputs.values() for source in ids}
+        files, uploads = _delete_files(session, target.project, {target.id, *sources}, cascade)
         keys = select(Job.key).where(
             Job.project == target.project, Job.key.in_([job.key for job in jobs])
         )
         shared = set(session.scalars(keys))  # a resubmitted job resumes from the same checkpoints
+    for upload in uploads:
+        store.staging(upload.project, upload.id).unlink(missing_ok=True)
     for file in files:
+        if cascade:
+            _drop_beginnings(store, file)
         store.objects.remove(file_path(file))
     for job in jobs:
-        store.objects.remove_all(attempts_path(job))
+        if job.attempt:
+            store.objects.remove_all(attempts_path(job))
         if job.key not in shared:
             store.objects.remove_all(checkpoints_path(job))
+    sweep_workers(store)
