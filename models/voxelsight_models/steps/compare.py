@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from voxelsight.catalogue.steps import STEPS
-from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.errors import InputError, VoxelsightError
 from voxelsight.schemas.options import CompareOptions
 from voxelsight.schemas.selection import SEEN
-from voxelsight.schemas.work import Summary, Work
+from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_models.evaluation.intervals import Estimate, estimate, estimate_share
 from voxelsight_models.report import output
 
@@ -61,6 +61,7 @@ def _pool(pools: dict[Cell, Pool], report: Summary, source: str, subject: str, l
 
 
 def _row(cell: Cell, pool: Pool, first: Pool, described: Summary) -> Summary:
+    """`first` is what its differences are from. If that is `pool` itself, it has none."""
     metrics, differences = {}, {}
     for name in pool.values:
         ours, theirs = pool.means(name), first.means(name)
@@ -76,50 +77,76 @@ def _row(cell: Cell, pool: Pool, first: Pool, described: Summary) -> Summary:
     }
 
 
+def _require_a_report(sources: list[Input]) -> None:
+    failures = [source.failure for source in sources if source.failure]
+    if len(failures) == len(sources):
+        kind = InputError if failures[0].get("bad_input") else VoxelsightError
+        raise kind(f"No experiment of the study gave a report. The first: {failures[0]['message']}")
+
+
+def _rows(
+    pooled: dict[Cell, Pool], described: Summary, experiments: list[Summary]
+) -> list[Summary]:
+    """A row for each pool, with how many of its experiments failed."""
+    failures = Counter((e["subject"], e["condition"]) for e in experiments if "cause" in e)
+    first_conditions = {e["subject"]: e["condition"] for e in reversed(experiments)}
+    # With its first condition lost, a subject has nothing that the others differ from.
+    paired = {subject for subject, condition, _ in pooled if condition == first_conditions[subject]}
+    firsts: dict[tuple[str, str], Pool] = {}
+    rows = []
+    for cell, pool in pooled.items():
+        subject, condition, method = cell
+        first = firsts.setdefault((subject, method), pool) if subject in paired else pool
+        rows.append(_row(cell, pool, first, described) | {"failed": failures[subject, condition]})
+    return rows
+
+
+def _table(rows: list[Summary], failed: list[Summary]) -> list[list[Any]]:
+    """A line for each row and metric, and then one for each failed experiment."""
+    bounds = ("mean", "low", "high")
+    figures = [*bounds, *(f"difference_{bound}" for bound in bounds)]
+    table: list[list[Any]] = [["subject", "condition", "method", "metric", *figures, "failure"]]
+    for row in rows:
+        gap = f"without {row['failed']} of its experiments" if row["failed"] else ""
+        for name in row["metrics"]:
+            values = [
+                (row[kind].get(name) or {}).get(bound, "")
+                for kind in ("metrics", "differences")
+                for bound in bounds
+            ]
+            table.append([row["subject"], row["condition"], row["method"], name, *values, gap])
+    blanks = [""] * (2 + len(figures))
+    return table + [[e["subject"], e["condition"], *blanks, e["cause"]] for e in failed]
+
+
 def compare(work: Work[CompareOptions]) -> Summary:
     sources, cells = work.all("reports"), work.options.cells
     if len(sources) != len(cells):
         raise InputError(
             f"There are {len(sources)} reports but {len(cells)} cells. Each report needs one."
         )
+    _require_a_report(sources)
     pooled: dict[Cell, Pool] = defaultdict(Pool)
     described, warnings, experiments = Summary(), list[str](), []
     for source, cell in zip(sources, cells, strict=True):
+        experiment = cell.model_dump() | {"id": source.id, "seed": source.seed}
+        if source.failure:
+            experiments.append(experiment | {"cause": source.failure["message"]})
+            continue
+        experiments.append(experiment)
         report = json.loads((source.path / "report.json").read_bytes())
         described |= report["metrics"]
         warnings += report["warnings"]
-        experiments.append(cell.model_dump() | {"id": source.id, "seed": source.seed})
         _pool(pooled, report, source.id, cell.subject, cell.condition)
-    firsts: dict[tuple[str, str], Pool] = {}
-    rows = [
-        _row(cell, pool, firsts.setdefault((cell[0], cell[2]), pool), described)
-        for cell, pool in pooled.items()
-    ]
+    rows, failed = _rows(pooled, described, experiments), [e for e in experiments if "cause" in e]
+    summary = {"rows": rows, "warnings": list(dict.fromkeys(warnings)), "failed": failed}
     content = {
         "format": STEPS["compare"].format,
-        "rows": rows,
+        **summary,
         "metrics": described,
-        "warnings": list(dict.fromkeys(warnings)),
         "experiments": experiments,
     }
-    bounds = ("mean", "low", "high")
-    table: list[list[Any]] = [
-        ["subject", "condition", "method", "metric", *bounds, *(f"difference_{b}" for b in bounds)]
-    ]
-    for cell_key, row in zip(pooled, rows, strict=True):
-        for name in row["metrics"]:
-            table.append(
-                [
-                    *cell_key,
-                    name,
-                    *(
-                        (row[kind].get(name) or {}).get(b, "")
-                        for kind in ("metrics", "differences")
-                        for b in bounds
-                    ),
-                ]
-            )
     output.write_json(work.out / "report.json", content)
-    output.write_csv(work.out / "metrics.csv", table)
+    output.write_csv(work.out / "metrics.csv", _table(rows, failed))
     output.write_page(work.out / "report.html", "study.html", title="Study", r=content)
-    return {"rows": rows, "warnings": content["warnings"]}
+    return summary
