@@ -69,7 +69,7 @@ def _ranker(e: Experiment) -> Plan:
     takes = PRIORS[prior].takes
     if takes == "images" and not e.image_sets:
         raise InputError(
-            f"The prior `{prior}` searches the extra images. Give some with --extra-images."
+            f"The prior `{prior}` searches the extra images. Give some as `image_sets`."
         )
     names, own = _categories(e), e.options["categories"].classes
     classes = {name.casefold(): numbers for name, numbers in (own or GROUPS).items()}

@@ -51,7 +51,11 @@ def fold_selections(trials: Trials, folds: Folds | None) -> list[dict[str, list[
                 "Cross-validate by stimulus."
             )
         selections.append(
-            {"selection.train": train, "selection.validation": [], "selection.test": test}
+            {
+                "selection.train": trials.rows_of(train),
+                "selection.validation": [],
+                "selection.test": trials.rows_of(test),
+            }
         )
     return selections
 

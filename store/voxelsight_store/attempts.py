@@ -24,7 +24,7 @@ class Attempt:
 
     @classmethod
     def claim(cls, store: Store, job_id: str) -> "Attempt | None":
-        """None if the message was a spare copy."""
+        """None if another worker was quicker, or the job was cancelled meanwhile."""
         take = (
             update(Job)
             .where(Job.id == job_id, is_ready())
@@ -90,16 +90,17 @@ class Attempt:
     ) -> None:
         with self._fenced() as (session, job):
             job.checksums = checksums
-            ready = states.succeed(session, job, summary, files)
-        self.store.publish(ready)
+            states.succeed(session, job, summary, files)
 
     def fail(self, failure: Failure) -> None:
         with self._fenced() as (session, job):
-            states.end(session, job, failure)
+            ended = states.end(session, job, failure)
+        states.let_go(self.store, job.project, ended)
 
     def crash(self, cause: str) -> None:
         with self._fenced() as (session, job):
-            states.crash(session, job, cause, self.store.settings.max_crashes)
+            ended = states.crash(session, job, cause, self.store.settings.max_crashes)
+        states.let_go(self.store, job.project, ended)
 
     def give_back(self, message: str, delay: float = 0) -> None:
         """Requeue the job without counting a crash."""

@@ -1,16 +1,22 @@
-"""Celery, which delivers job ids. SQL is the truth: a lost or doubled message does no harm."""
+"""Celery, which wakes workers. SQL is the truth: a lost or doubled message does no harm."""
 
 import ssl
+from urllib.parse import quote
 
 from celery import Celery
 
 from voxelsight_store.settings import Settings
 
 TASK = "voxelsight.run"
+QUEUES = ("short", "long")
 
 
 def make_celery(settings: Settings) -> Celery:
-    app, url = Celery("voxelsight", set_as_current=False), settings.broker_url or "//localhost"
+    app = Celery("voxelsight", set_as_current=False)
+    # kombu pools connections by their address, so the embedded broker's has the home in it.
+    url = (
+        settings.broker_url or f"//localhost/{quote(str(settings.home), safe='', errors='replace')}"
+    )
     app.conf.update(
         broker_read_url=url,  # `broker_url` would give way to another program's CELERY_BROKER_URL
         broker_write_url=url,

@@ -10,10 +10,10 @@ from voxelsight.presets import settle, validate
 from voxelsight.schemas.resources import ExperimentRequest, JobRequest, Preset, Recipe, StudyRequest
 from voxelsight.studies import plan_study
 from voxelsight_store import default_preset
+from voxelsight_store.drafts import trials_of
 from voxelsight_store.errors import Refusal
 from voxelsight_store.lookup import find
 from voxelsight_store.store import Store
-from voxelsight_store.submission import trials_of
 from voxelsight_store.tables import Job
 
 AnyRequest = JobRequest | ExperimentRequest | StudyRequest

@@ -34,7 +34,7 @@ class Settings(BaseSettings):
         GIB // 2, ge=0, description="Uploads must leave this much disk free."
     )
     max_queued_jobs: int = Field(
-        10_000, gt=0, description="Unfinished jobs that one project may have."
+        50_000, gt=0, description="Unfinished jobs that one project may have."
     )
     expire_seconds: float = Field(
         7 * 86_400, gt=0, description="Life of an abandoned upload, or of a file that no job uses."

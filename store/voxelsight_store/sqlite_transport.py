@@ -25,6 +25,10 @@ def _engine(home: Path) -> Engine:
 
 
 class Channel(sqlalchemy.Channel):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._engines = {}  # kombu would share one among all channels, whatever their home
+        super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
+
     def _engine_from_config(self) -> Engine:
         return _engine(home_folder())
 

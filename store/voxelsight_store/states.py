@@ -2,69 +2,83 @@
 
 from typing import Any
 
-from sqlalchemy import func, insert, select
+from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from voxelsight.schemas.resources import UNFINISHED, Failure
-from voxelsight_store.graph import is_ready, reachable
+from voxelsight_store import graph
+from voxelsight_store.slices import ROWS, in_slices
+from voxelsight_store.store import Store
 from voxelsight_store.tables import Edge, Event, Job, now
 
-FIRST_BACKOFF = 4.0
+_LAST_EVENT = select(func.coalesce(func.max(Event.id), 0)).where(Event.job == bindparam("of"))
+_APPEND_EVENT = insert(Event).values(job=bindparam("of"), id=_LAST_EVENT.scalar_subquery() + 1)
 
 
 def add_event(session: Session, job: Job, kind: str, data: dict[str, Any]) -> None:
     session.flush()
-    last = select(func.coalesce(func.max(Event.id), 0)).where(Event.job == job.id).scalar_subquery()
-    session.execute(
-        insert(Event).values(job=job.id, id=last + 1, project=job.project, type=kind, data=data)
-    )
+    event = {"of": job.id, "project": job.project, "type": kind, "data": data}
+    session.connection().execute(_APPEND_EVENT, event)
+
+
+def state_event(state: str, attempt: int, message: str) -> dict[str, Any]:
+    return {"type": "state", "data": {"state": state, "attempt": attempt, "message": message}}
 
 
 def move(session: Session, job: Job, state: str, message: str = "") -> None:
     job.state, job.message = state, message
     if state not in UNFINISHED:
         job.finished = session.scalar(select(now()))
-    add_event(session, job, "state", {"state": state, "attempt": job.attempt, "message": message})
+    add_event(session, job, "state", state_event(state, job.attempt, message)["data"])
 
 
-def to_publish(session: Session, *where: Any) -> list[Job]:
-    """The ready jobs among those, each with a time to be published again if no worker takes it."""
-    jobs = list(session.scalars(select(Job).where(is_ready(), *where).order_by(Job.number)))
-    time = session.scalars(select(now())).one()
-    for job in jobs:
-        job.backoff = min(max(2 * job.backoff, FIRST_BACKOFF), 300)
-        job.due = time + job.backoff
-    return jobs
+def _end_all(
+    session: Session, which: ColumnElement[bool], state: str, message: str, **more: Any
+) -> list[str]:
+    """`move` for many jobs at once. Returns their ids."""
+    ended = session.execute(
+        update(Job)
+        .where(which)
+        .values(state=state, message=message, finished=session.scalar(select(now())), **more)
+        .returning(Job.id, Job.project, Job.attempt),
+        execution_options={"synchronize_session": "fetch"},
+    ).all()
+    if ended:
+        events = [
+            {"of": job.id, "project": job.project} | state_event(state, job.attempt, message)
+            for job in ended
+        ]
+        session.connection().execute(_APPEND_EVENT, events)
+    return [job.id for job in ended]
 
 
-def succeed(
-    session: Session, job: Job, summary: dict[str, Any], files: dict[str, int]
-) -> list[Job]:
-    """Returns the jobs that were waiting only for this one."""
+def succeed(session: Session, job: Job, summary: dict[str, Any], files: dict[str, int]) -> None:
     job.summary, job.files, job.progress = summary, files, 1.0
     move(session, job, "succeeded")
-    return to_publish(session, Job.id.in_(select(Edge.job).where(Edge.input == job.id)))
 
 
 def requeue(session: Session, job: Job, message: str, delay: float = 0) -> None:
-    """The sweeper publishes it after `delay`."""
-    job.backoff, job.due = 0, session.scalars(select(now())).one() + delay
+    """No worker takes it before `delay` has passed."""
+    job.due = session.scalars(select(now())).one() + delay if delay else 0
     move(session, job, "queued", message)
 
 
-def crash(session: Session, job: Job, cause: str, limit: int) -> None:
+def crash(session: Session, job: Job, cause: str, limit: int) -> list[str]:
+    """Returns what `end` does."""
     job.crashes += 1
     if job.crashes < limit:
         requeue(session, job, f"{cause}; trying again")
-    else:
-        message = (
-            f"The job was started {job.crashes} times and got no further. The last time, {cause}."
-        )
-        end(session, job, Failure(message=message))
+        return []
+    message = f"The job was started {job.crashes} times and got no further. The last time, {cause}."
+    return end(session, job, Failure(message=message))
 
 
-def end(session: Session, job: Job, failure: Failure | None) -> None:
-    """Fail a job, or cancel it. What needs it fails, and what only it needed is cancelled."""
+def end(session: Session, job: Job, failure: Failure | None) -> list[str]:
+    """Fail a job, or cancel it. What needs it fails, and what only it needed is cancelled.
+
+    In a large study that is too much for one transaction. It returns the ended jobs whose inputs it
+    has not come to, for `let_go` once the lock is given up.
+    """
     job.error = failure.model_dump() if failure else None
     move(session, job, "failed" if failure else "cancelled", failure.message if failure else "")
     outcome = f"failed: {failure.message}" if failure else "was cancelled."
@@ -73,17 +87,43 @@ def end(session: Session, job: Job, failure: Failure | None) -> None:
         bad_input=bool(failure and failure.bad_input),
         job=job.id,
     )
-    dependents = [j for j in reachable(session, [job.id], upstream=False) if j.state in UNFINISHED]
-    for dependent in dependents:
-        dependent.error = inherited.model_dump()
-        move(session, dependent, "failed", inherited.message)
-    # A job is newer than its inputs, so going back in time meets each after all that need it.
-    for source in reversed(reachable(session, [j.id for j in (job, *dependents)], upstream=True)):
-        if source.state in UNFINISHED and not source.requested:
-            users = (
-                select(Edge)
-                .join(Job, Job.id == Edge.job)
-                .where(Edge.input == source.id, Job.state.in_(UNFINISHED))
-            )
-            if not session.scalar(select(users.exists())):
-                move(session, source, "cancelled", "nothing needs it any more")
+    dependents = graph.unfinished(graph.walk([job.id], upstream=False)) & ~graph.is_tolerant()
+    ended = [job.id]
+    ended += _end_all(
+        session, dependents, "failed", inherited.message, error=inherited.model_dump()
+    )
+    while 0 < len(ended) < ROWS:
+        _cancel_inputs(session, ended)
+    return ended
+
+
+def _cancel_unneeded(session: Session, among: ColumnElement[bool]) -> list[str]:
+    return _end_all(session, among & graph.is_unneeded(), "cancelled", "nothing needs it any more")
+
+
+def _cancel_inputs(session: Session, ended: list[str]) -> bool:
+    """Replace some of `ended` by those of their inputs that nothing needs now, and cancel these."""
+    inputs = select(Edge.input).where(Edge.job.in_(ended[-ROWS:]))
+    ended[-ROWS:] = _cancel_unneeded(session, graph.unfinished(inputs))
+    return bool(ended)
+
+
+def let_go(store: Store, project: str, ended: list[str]) -> None:
+    """Cancel the steps before `ended` that nobody asked for and nothing needs. Hold no lock."""
+    if ended:
+        in_slices(store, project, lambda session: _cancel_inputs(session, ended))
+
+
+def let_go_of_all(store: Store, project: str) -> None:
+    """The same for a whole project, in case a crash cut `let_go` short. Hold no lock."""
+    unneeded = select(Job.id).where(
+        Job.project == project, Job.state.in_(UNFINISHED), graph.is_unneeded()
+    )
+    while True:
+        with store.sessions() as session:
+            found = session.scalars(unneeded.limit(ROWS)).all()
+        if not found:
+            return
+        with store.locked(project) as session:
+            ended = _cancel_unneeded(session, graph.unfinished(found))
+        let_go(store, project, ended)

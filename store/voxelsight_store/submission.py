@@ -1,211 +1,281 @@
 """Turning plans into job rows. A step that has been done, or is being done, is not done again."""
 
-import hashlib
-import json
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import Row, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
-from voxelsight.catalogue.steps import Slot, step_of
-from voxelsight.methods import METHODS, Plan
+from voxelsight.catalogue.steps import step_of
+from voxelsight.methods import Plan
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.resources import UNFINISHED, PlannedJob
-from voxelsight.schemas.selection import Selection, Trials, stimuli_by_side
-from voxelsight_store import states
+from voxelsight.schemas.resources import UNFINISHED, Failure, PlannedJob
+from voxelsight_store import dispatch, graph, states
+from voxelsight_store.drafts import Draft, digest, resolve, with_sources
 from voxelsight_store.errors import Refusal
-from voxelsight_store.lookup import find
-from voxelsight_store.objects import Objects, outputs_path
+from voxelsight_store.slices import in_slices
 from voxelsight_store.store import Store, new_id
-from voxelsight_store.tables import LIVE, Edge, File, Job, Naming, now
+from voxelsight_store.tables import LIVE, Edge, Event, File, Job, Naming, Project, now
+
+SUBMITTING = "being submitted"  # the message of a study whose experiments are not all written yet
+EXPERIMENTS_AT_ONCE = 12
+KEYS_AT_ONCE = 2000
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+def _live(session: Session, project: str, drafts: Sequence[Draft]) -> dict[str, Row[Any]]:
+    """The jobs that have done, or are doing, those steps, by key."""
+    live = select(Job.key, Job.id, Job.name, Job.state, Job.request, Job.requested)
+    found: dict[str, Row[Any]] = {}
+    for start in range(0, len(drafts), KEYS_AT_ONCE):
+        keys = [draft.key for draft in drafts[start : start + KEYS_AT_ONCE]]
+        rows = session.execute(live.where(Job.project == project, Job.key.in_(keys), LIVE)).all()
+        found |= {row.key: row for row in rows}
+    return found
 
 
-@lru_cache(16)
-def _read_trials(objects: Objects, folder: str) -> Trials:
-    return Trials.model_validate_json(objects.read(f"{folder}/trials.json"))
-
-
-def trials_of(store: Store, dataset: Job) -> Trials:
-    return _read_trials(store.objects, outputs_path(dataset))
-
-
-def kind_of(job: Job) -> str:
-    """The step that made it, which for an imported model ran elsewhere."""
-    return str(job.summary["kind"]) if job.kind == "import-model" and job.summary else job.kind
-
-
-def images_seen(trials: Trials, selection: Selection, extra: bool) -> list[list[str]]:
-    """A generator on extra images avoids every stimulus. Without any, the split matters."""
-    sides = [range(len(trials.hashes))] if extra else stimuli_by_side(trials, selection).values()
-    return [sorted(trials.hashes[stimulus] for stimulus in side) for side in sides]
+def _weights(drafts: Sequence[Draft]) -> list[str]:
+    """Each new job gets all of these, so the first to run finds out about any that are missing."""
+    return sorted({name for draft in drafts for name in draft.plan.options.weights()})
 
 
 class Submission:
-    """One request's plans, resolved against a project's rows."""
+    """The writing of one request's rows. Each method needs the project's lock, but `check_room`."""
 
-    def __init__(self, store: Store, session: Session, project: str) -> None:
-        self.store, self.session, self.project = store, session, project
-        self.by_plan: dict[Plan, Job] = {}
-        self.by_key: dict[str, Job] = {}
-        self.new: list[Job] = []
+    def __init__(self, store: Store, project: str, last: Draft) -> None:
+        self.store, self.project, self.last = store, project, last
+        self.weights: list[str] = []
 
-    def _input(self, source: Plan | str, name: str, slot: Slot) -> Job | File:
-        if isinstance(source, Plan):
-            return self.add(source)
-        if slot.accepts == ("file",):
-            return find(self.session, File, self.project, source)
-        job = find(
-            self.session,
-            Job,
-            self.project,
-            source,
-            Job.makes.in_(_makes(slot)),
-            what=" or ".join(sorted(_makes(slot))),
-        )
-        if job.state in ("failed", "cancelled"):
-            raise Refusal(409, f"The input {job.id} ({job.kind}) has {job.state}. Submit it again.")
-        if job.kind == "import-model" and job.state != "succeeded":
-            raise Refusal(
-                409, f"What kind of model {job.id} is shows once it is imported. Wait for that."
-            )
-        kind = kind_of(job)
-        if not {job.makes, kind, step_of(kind).method and "method"} & set(slot.accepts):
-            wanted = METHODS.values() if slot.accepts == ("method",) else slot.accepts
-            raise InputError(
-                f"The input `{name}` must come from {' or '.join(wanted)}, but {job.id} comes "
-                f"from {kind}."
-            )
-        return job
-
-    def _inputs(self, plan: Plan) -> dict[str, list[Job | File]]:
-        slots = step_of(plan.kind).inputs
-        for name in plan.inputs.keys() - slots.keys():
-            raise InputError(
-                f"{plan.kind} has no input `{name}`. It takes: {', '.join(slots) or 'none'}."
-            )
-        found = {}
-        for name, slot in slots.items():
-            sources = plan.inputs.get(name, [])
-            if (slot.required and not sources) or (len(sources) > 1 and not slot.many):
-                raise InputError(
-                    f"{plan.kind} takes {'one or more' if slot.many else 'one'} `{name}`, not "
-                    f"{len(sources)}."
-                )
-            if sources:
-                found[name] = [self._input(source, name, slot) for source in sources]
-        return found
-
-    def _key(self, plan: Plan, inputs: dict[str, list[Job | File]], selection: Selection) -> str:
-        keys: dict[str, Any] = {
-            name: [row.key if isinstance(row, Job) else [row.name, row.sha256] for row in rows]
-            for name, rows in inputs.items()
-        }
-        keys["selection"] = selection.model_dump()
-        datasets = [row for row in inputs.get("dataset", []) if isinstance(row, Job)]
-        if plan.kind == "train-generator" and {row.state for row in datasets} == {"succeeded"}:
-            # It sees a subject's images and nothing else, so subjects who saw the same share it.
-            extra = "images" in inputs and plan.options.model_dump()["extra_images"] != 0
-            seen = (images_seen(trials_of(self.store, row), selection, extra) for row in datasets)
-            keys["dataset"] = sorted(set(map(digest, seen)))
-            del keys["selection"]
-        return digest(
-            [plan.kind, step_of(plan.kind).version, plan.options.model_dump(), plan.seed, keys]
-        )
-
-    def add(self, plan: Plan) -> Job:
-        if plan not in self.by_plan:
-            inputs = self._inputs(plan)
-            selection = plan.selection if "dataset" in inputs else Selection()
-            key = self._key(plan, inputs, selection)
-            if key not in self.by_key:
-                existing = self.session.scalar(
-                    select(Job).where(Job.project == self.project, Job.key == key, LIVE)
-                )
-                self.by_key[key] = existing or self._create(plan, inputs, selection, key)
-            self.by_plan[plan] = self.by_key[key]
-        return self.by_plan[plan]
-
-    def _create(
-        self, plan: Plan, inputs: dict[str, list[Job | File]], selection: Selection, key: str
-    ) -> Job:
-        step = step_of(plan.kind)
-        files = [row.name for rows in inputs.values() for row in rows if isinstance(row, File)]
-        job = Job(
-            id=new_id(step.makes),
-            project=self.project,
-            name=plan.name or (files[0] if files else step.method or step.group or plan.kind),
-            key=key,
-            kind=plan.kind,
-            makes=step.makes,
-            queue=plan.queue or step.queue,
-            options=plan.options.model_dump(),
-            selection=selection.model_dump(),
-            inputs={name: [row.id for row in rows] for name, rows in inputs.items()},
-            seed=plan.seed,
-            weights=sorted(plan.options.weights()),
-            requested=False,
-        )
-        self.new.append(job)
-        return job
-
-    def write(self) -> None:
+    def check_room(self, session: Session, new: int) -> None:
         limit = self.store.settings.max_queued_jobs
-        queued = self.session.scalars(
+        if new > limit:
+            raise InputError(
+                f"This request has {new:,} steps to run, and a project may have {limit:,} "
+                "unfinished. Split it, or raise VOXELSIGHT_MAX_QUEUED_JOBS on the server."
+            )
+        queued = session.scalars(
             select(func.count()).where(Job.project == self.project, Job.state.in_(UNFINISHED))
         ).one()
-        if self.new and queued + len(self.new) > limit:
+        if new and queued + new > limit:
             raise Refusal(
                 429,
-                f"This would make {queued + len(self.new):,} unfinished jobs, and a project may "
+                f"This would make {queued + new:,} unfinished jobs, and a project may "
                 f"have {limit:,}. Wait for some, or cancel them.",
             )
-        # Whichever step runs first then finds out about missing weights, before any training.
-        weights = sorted({name for job in self.new for name in job.weights})
-        for job in self.new:
-            job.weights = weights
-            self.session.add(job)
-            states.move(self.session, job, "queued")
-            sources = {source for ids in job.inputs.values() for source in ids}
-            self.session.add_all(
-                Edge(job=job.id, input=source, project=job.project) for source in sources
+
+    def _check_inputs(self, session: Session, drafts: Sequence[Draft]) -> None:
+        """They were looked up before the lock was taken."""
+        sources = [source for draft in drafts for source in draft.sources]
+        for table, usable in ((File, []), (Job, [Job.state.not_in(["failed", "cancelled"])])):
+            if ids := {source.id for source in sources if isinstance(source, table)}:
+                left = session.scalars(select(table.id).where(table.id.in_(ids), *usable))
+                for gone in ids - set(left):
+                    raise Refusal(409, f"The input {gone} has just failed, or was deleted.")
+
+    def _insert(
+        self, session: Session, jobs: list[tuple[Draft, str, dict[str, list[str]]]], request: str
+    ) -> None:
+        """Each of `jobs` is a draft, its id and its inputs' ids."""
+        rows, edges, events = [], [], []
+        for draft, job, inputs in jobs:
+            plan, step = draft.plan, step_of(draft.plan.kind)
+            rows.append(
+                {
+                    "id": job,
+                    "project": self.project,
+                    "name": draft.name,
+                    "key": draft.key,
+                    "kind": plan.kind,
+                    "makes": step.makes,
+                    "queue": plan.queue or step.queue,
+                    "options": draft.options,
+                    "selection": draft.selection,
+                    "inputs": inputs,
+                    "seed": plan.seed,
+                    "weights": self.weights,
+                    "requested": False,
+                    "request": request,
+                }
             )
+            owner = {"job": job, "project": self.project}
+            sources = {source for ids in inputs.values() for source in ids}
+            edges += [owner | {"input": source} for source in sources]
+            events.append(owner | {"id": 1} | states.state_event("queued", 0, ""))
+        for table, values in ((Job, rows), (Edge, edges), (Event, events)):
+            if values:
+                session.connection().execute(insert(table), values)
+
+    def write(self, session: Session, wanted: Sequence[Draft], request: str = "") -> list[str]:
+        """Give each of `wanted`, and every step before them, a job. Returns the ids of `wanted`.
+
+        They run in the turns of the job `request`, or else of the last of them.
+        """
+        drafts = with_sources(wanted)
+        self._check_inputs(session, drafts)
+        live = _live(session, self.project, drafts)
+        new = [draft for draft in drafts if draft.key not in live]
+        self.check_room(session, len(new))
+        self.weights = self.weights or _weights(new)
+        ids = {key: row.id for key, row in live.items()}
+        ids |= {draft.key: new_id(step_of(draft.plan.kind).makes) for draft in new}
+        request = request or ids[wanted[-1].key]
+
+        def inputs(draft: Draft) -> dict[str, list[str]]:
+            return {
+                slot: [ids[s.key] if isinstance(s, Draft) else s.id for s in sources]
+                for slot, sources in draft.inputs.items()
+            }
+
+        self._insert(session, [(draft, ids[draft.key], inputs(draft)) for draft in new], request)
+        # A step that waits far back in a study must not hold up a later request for it.
+        if shared := [
+            row.id
+            for row in live.values()
+            if row.state == "queued" and not row.requested and row.request != request
+        ]:
+            session.execute(update(Job).where(Job.id.in_(shared)).values(request=request))
+        return [ids[draft.key] for draft in wanted]
+
+    def mark_requested(self, session: Session, job_id: str) -> Job:
+        job, name = session.scalars(select(Job).where(Job.id == job_id)).one(), self.last.plan.name
+        job.requested, job.name = True, name or job.name
+        if name:
+            session.merge(Naming(project=self.project, name=name, job=job.id, time=now()))
+        return job
 
 
-def _makes(slot: Slot) -> set[str]:
-    plain = {"dataset": "dataset", "image-set": "image-set", "method": "model"}
-    return {plain.get(kind) or step_of(kind).makes for kind in slot.accepts}
+class StudySubmission(Submission):
+    """A study has too many rows for one transaction, so its comparison is written first, and held.
+
+    Its experiments follow a few at a time, each linked to it at once. So at every commit they are
+    needed by something that the user can see and cancel. A lease holds the comparison meanwhile.
+    """
+
+    def __init__(self, store: Store, project: str, last: Draft) -> None:
+        super().__init__(store, project, last)
+        ((self.slot, reports),) = last.inputs.items()
+        self.reports = [report for report in reports if isinstance(report, Draft)]
+        self.report_ids: list[str] = []
+
+    def open(self, session: Session) -> Job:
+        """The comparison's job. One that went ahead without some experiments makes way."""
+        same = select(Job).where(Job.project == self.project, Job.key == self.last.key, LIVE)
+        job = session.scalar(same)
+        if job and _lacks_experiments(session, job):
+            job.key = digest([job.key, job.id])
+            session.flush()
+            job = None
+        job_id = job.id if job else new_id("result")
+        if job is None:
+            self._insert(session, [(self.last, job_id, {})], job_id)
+        job = self.mark_requested(session, job_id)
+        if job.state == "queued":
+            job.message = job.message if job.inputs else SUBMITTING
+            job.due = session.scalars(select(now())).one() + self.store.settings.lease_seconds
+        return job
+
+    def write_some(self, session: Session, study: str) -> bool:
+        """Whether there is more to write. There is not if the study was cancelled meanwhile."""
+        held = update(Job).where(Job.id == study, Job.state == "queued")
+        renew = held.values(due=now() + self.store.settings.lease_seconds).returning(Job.id)
+        if not session.scalar(renew):
+            return False
+        done = len(self.report_ids)
+        if some := self.reports[done : done + EXPERIMENTS_AT_ONCE]:
+            ids = self.write(session, some, study)
+            self.report_ids += ids
+            session.execute(delete(Edge).where(Edge.job == study, Edge.input.in_(ids)))
+            edges = [{"job": study, "input": job, "project": self.project} for job in set(ids)]
+            session.connection().execute(insert(Edge), edges)
+            return True
+        # These are the failed experiments that have just been replaced.
+        session.execute(delete(Edge).where(Edge.job == study, Edge.input.not_in(self.report_ids)))
+        session.execute(held.values(inputs={self.slot: self.report_ids}, due=0, message=""))
+        return False
+
+
+def _lacks_experiments(session: Session, study: Job) -> bool:
+    """Whether it has started although some of its experiments gave no report."""
+    unmade = select(Edge).join(Job, Job.id == Edge.input)
+    unmade = unmade.where(Edge.job == study.id, Job.state != "succeeded")
+    return study.state != "queued" and bool(session.scalar(select(unmade.exists())))
+
+
+def _is_study(draft: Draft) -> bool:
+    return step_of(draft.plan.kind).tolerant and isinstance(next(draft.sources), Draft)
+
+
+def _submit_study(store: Store, project: str, last: Draft) -> Job:
+    submission, drafts = StudySubmission(store, project, last), with_sources([last])
+    with store.sessions() as session:
+        live = _live(session, project, drafts)
+        new = [draft for draft in drafts if draft.key not in live]
+        submission.check_room(session, len(new))
+    submission.weights = _weights(new)
+    with store.locked(project) as session:
+        study = submission.open(session)
+    try:
+        in_slices(store, project, lambda session: submission.write_some(session, study.id))
+    except InputError as error:
+        _give_up(store, project, str(error), Job.id == study.id)
+        raise
+    return study
+
+
+def _give_up(store: Store, project: str, cause: str, *where: Any) -> None:
+    """Fail those of the studies that were never written whole."""
+    ended = []
+    with store.locked(project) as session:
+        for study in session.scalars(select(Job).where(_is_half_written(), *where)).all():
+            ended += states.end(session, study, Failure(message=cause))
+    states.let_go(store, project, ended)
+
+
+def _is_half_written() -> Any:
+    return graph.is_tolerant() & graph.is_unfinished() & (Job.message == SUBMITTING)
+
+
+def fail_interrupted(store: Store) -> None:
+    """Fail the studies whose submission a crash cut short, and that nobody has sent again."""
+    lapsed = Job.project.in_(select(Project.name)), Job.due < now()
+    with store.sessions() as session:
+        projects = set(session.scalars(select(Job.project).where(_is_half_written(), *lapsed)))
+    for project in projects:
+        cause = "The server stopped while this study was being submitted. Submit it again."
+        _give_up(store, project, cause, Job.project == project, Job.due < now())
 
 
 def submit(store: Store, project: str, plan: Plan) -> Job:
-    with store.locked(project) as session:
-        submission = Submission(store, session, project)
-        job = submission.add(plan)
-        job.requested, job.name = True, plan.name or job.name
-        submission.write()
-        if plan.name:
-            session.merge(Naming(project=project, name=plan.name, job=job.id, time=now()))
-        ready = states.to_publish(session, Job.id.in_([new.id for new in submission.new]))
-    store.publish(ready)
+    last = resolve(store, project, plan)
+    if _is_study(last):
+        job = _submit_study(store, project, last)
+    else:
+        submission = Submission(store, project, last)
+        with store.locked(project) as session:
+            job = submission.mark_requested(session, *submission.write(session, [last]))
+    dispatch.call_workers(store, _queues(last))
     return job
+
+
+def _queues(last: Draft) -> list[str]:
+    drafts = with_sources([last])
+    return sorted({draft.plan.queue or step_of(draft.plan.kind).queue for draft in drafts})
 
 
 def rehearse(store: Store, project: str, plan: Plan) -> list[PlannedJob]:
     """What `submit` would do."""
+    last = resolve(store, project, plan)
+    drafts = with_sources([last])
     with store.sessions() as session:
-        submission = Submission(store, session, project)
-        submission.add(plan)
-        return [
-            PlannedJob(
-                kind=job.kind,
-                name=job.name,
-                reuses=None if new else job.id,
-                weights=job.weights if new else [],
-            )
-            for job in submission.by_key.values()
-            for new in [job in submission.new]
-        ]
+        live = _live(session, project, drafts)
+        if _is_study(last) and last.key in live:
+            study = session.scalars(select(Job).where(Job.id == live[last.key].id)).one()
+            if _lacks_experiments(session, study):
+                del live[last.key]
+    return [
+        PlannedJob(kind=draft.plan.kind, name=row.name, reuses=row.id, weights=[])
+        if (row := live.get(draft.key))
+        else PlannedJob(
+            kind=draft.plan.kind, name=draft.name, reuses=None, weights=_weights([draft])
+        )
+        for draft in drafts
+    ]

@@ -3,13 +3,13 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select
 
-from voxelsight_store import states
+from voxelsight_store import dispatch, states, submission
 from voxelsight_store.deletion import unused_files
 from voxelsight_store.files import drop_upload
-from voxelsight_store.graph import is_ready
 from voxelsight_store.objects import file_path
 from voxelsight_store.store import Store
 from voxelsight_store.tables import File, Job, Project, Upload, Worker, now
@@ -18,32 +18,20 @@ log = logging.getLogger(__name__)
 
 
 def sweep_jobs(store: Store) -> None:
-    """Requeue the jobs whose lease has run out, and publish those that are due."""
-    overdue, running = Job.due < now(), Job.state == "running"
+    """Requeue the jobs whose lease has run out, and make up for lost and spare messages."""
+    lapsed = Job.state == "running", Job.due < now()
     with store.sessions() as session:
-        projects = set(session.scalars(select(Job.project).where(overdue, running)))
-        projects.update(session.scalars(select(Job.project).where(overdue, is_ready())))
+        projects = set(session.scalars(select(Job.project).where(*lapsed)))
     for project in projects:
+        ended = []
         with store.locked(project) as session:
-            for job in session.scalars(
-                select(Job).where(Job.project == project, overdue, running)
-            ).all():
+            for job in session.scalars(select(Job).where(Job.project == project, *lapsed)).all():
                 if job.state == "running":  # an earlier one's failure may have cancelled it
-                    states.crash(
-                        session, job, "its worker stopped answering", store.settings.max_crashes
-                    )
-            ready = states.to_publish(session, Job.project == project, Job.due <= now())
-        store.publish(ready)
-
-
-def hasten(store: Store, queues: list[str]) -> None:
-    """For an idle worker: a job that is still waiting has lost its message, so end its backoff."""
-    late = select(Job.id).where(
-        is_ready(), Job.queue.in_(queues), Job.backoff > states.FIRST_BACKOFF
-    )
-    with store.sessions.begin() as session:
-        if first := session.scalar(late.order_by(Job.number).limit(1)):
-            session.execute(update(Job).where(Job.id == first, Job.state == "queued").values(due=0))
+                    cause = "its worker stopped answering"
+                    ended += states.crash(session, job, cause, store.settings.max_crashes)
+        states.let_go(store, project, ended)
+    submission.fail_interrupted(store)
+    dispatch.tidy(store)
 
 
 def sweep_storage(store: Store, project: str) -> None:
@@ -87,22 +75,35 @@ def sweep_storage(store: Store, project: str) -> None:
             objects.remove_all(folder)
 
 
-def start(store: Store, storage: bool) -> None:
-    """Sweep in the background. Only the API sweeps `storage`, since uploads are on its disk."""
+def _sweep_projects(store: Store) -> None:
+    with store.sessions() as session:
+        projects = session.scalars(select(Project.name)).all()
+    for project in projects:
+        states.let_go_of_all(store, project)
+        sweep_storage(store, project)
 
+
+def _repeat(sweep: Callable[[Store], None], store: Store, first: float, interval: float) -> None:
     def run() -> None:
-        interval, swept = min(600, store.settings.expire_seconds), time.monotonic()
+        time.sleep(first)
+        trouble = ""
         while True:
             try:
-                sweep_jobs(store)
-                if storage and time.monotonic() - swept > min(interval, 30):
-                    swept = time.monotonic() + interval
-                    with store.sessions() as session:
-                        projects = session.scalars(select(Project.name)).all()
-                    for project in projects:
-                        sweep_storage(store, project)
+                sweep(store)
+                trouble = ""
             except Exception as error:
-                log.warning("A sweep failed, and will be tried again: %s", error)
-            time.sleep(1 if storage else 10)  # a worker's sweeps matter only with the API down
+                if str(error) != trouble:  # an outage is logged once
+                    log.warning("A sweep failed, and will be tried again: %s", error)
+                trouble = str(error)
+            time.sleep(interval)
 
     threading.Thread(target=run, daemon=True).start()
+
+
+def start(store: Store, storage: bool) -> None:
+    """Sweep in the background. Only the API sweeps `storage`, since uploads are on its disk."""
+    # A worker's sweeps matter only with the API down.
+    _repeat(sweep_jobs, store, 0, 1 if storage else 10)
+    if storage:
+        interval = min(600, store.settings.expire_seconds)
+        _repeat(_sweep_projects, store, min(interval, 30), interval)

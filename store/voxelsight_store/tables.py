@@ -115,8 +115,7 @@ class Job(Owned):
     state: Mapped[str] = mapped_column(default="queued")
     attempt: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)
-    due: Mapped[float] = mapped_column(default=0)  # queued: publish again; running: the lease ends
-    backoff: Mapped[float] = mapped_column(default=0)
+    due: Mapped[float] = mapped_column(default=0)  # queued: it may start; running: the lease ends
     progress: Mapped[float] = mapped_column(default=0)
     message: Mapped[str] = mapped_column(default="")
     error: Mapped[dict[str, Any] | None]

@@ -102,8 +102,8 @@ class Jobs:
     def cancel(self, ref: str) -> resources.Job:
         with self.store.locked(self.project) as session:
             job = self._find(session, ref)
-            if job.state in UNFINISHED:
-                states.end(session, job, None)
+            ended = states.end(session, job, None) if job.state in UNFINISHED else []
+        states.let_go(self.store, self.project, ended)
         return self.get(job.id)
 
 

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from voxelsight.cards import GPU_REQUIRED
 from voxelsight.schemas.errors import VoxelsightError
-from voxelsight_store import logs, sweeper, workers
+from voxelsight_store import dispatch, logs, sweeper, workers
 from voxelsight_store.queue import TASK
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
@@ -63,7 +63,6 @@ def tend(supervisor: Supervisor, presence: Presence, exit_when_idle: bool) -> No
         if supervisor.busy.acquire(blocking=False):
             try:
                 supervisor.cache.trim()
-                sweeper.hasten(store, queues)
                 rested = time.monotonic() - supervisor.idle_since > IDLE_SECONDS
                 if exit_when_idle and rested and not workers.has_work(store, queues):
                     return leave()
@@ -90,6 +89,17 @@ def cpu_notice(device: workers.Device) -> str | None:
     return f"Computing on the CPU. {device.problem or 'This worker has no GPU.'}"
 
 
+def take_turn(supervisor: Supervisor, queues: list[str]) -> None:
+    """Run the job whose turn it is, and wake workers for what is ready before it and after it."""
+    store = supervisor.store
+    if (job_id := dispatch.next_job(store, queues)) is None:
+        log.info("Woken with no job to take")
+        return
+    dispatch.call_workers(store, queues, besides=job_id)
+    supervisor.handle(job_id)
+    dispatch.call_workers(store)
+
+
 def take_jobs(presence: Presence, folder: Path, exit_when_idle: bool) -> int:
     """Until a signal ends it. Returns the exit status."""
     store = presence.store
@@ -97,8 +107,8 @@ def take_jobs(presence: Presence, folder: Path, exit_when_idle: bool) -> int:
     if presence.queues == ["long"]:  # it loads PyTorch while the other worker imports the data
         supervisor.runner.send(type="prepare")
 
-    def run(job_id: str) -> None:
-        supervisor.handle(job_id)
+    def run(*_: object) -> None:  # whatever a message holds, it only says to look
+        take_turn(supervisor, presence.queues)
 
     store.celery.task(name=TASK)(run)
 

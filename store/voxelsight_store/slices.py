@@ -1,0 +1,27 @@
+"""Writing many rows without keeping others waiting. SQLite has one writer for all projects."""
+
+import time
+from collections.abc import Callable
+
+from sqlalchemy.orm import Session
+
+from voxelsight_store.store import Store
+
+ROWS = 200  # about as many jobs as one step should write
+HOLD_SECONDS = 0.15
+PAUSE_SECONDS = 0.06  # SQLite has no queue of writers: one that waits so briefly looks every 50 ms
+
+
+def in_slices(store: Store, project: str, step: Callable[[Session], object]) -> None:
+    """Call `step` under the project's lock for as long as it answers that there is more to do.
+
+    Between two calls others may write, and a crash may come, so each must leave the rows in order.
+    """
+    while True:
+        with store.locked(project) as session:
+            deadline = time.monotonic() + HOLD_SECONDS
+            while (more := step(session)) and time.monotonic() < deadline:
+                pass
+        if not more:
+            return
+        time.sleep(PAUSE_SECONDS)
