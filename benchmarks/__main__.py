@@ -33,7 +33,8 @@ BENCHMARKS = {
     "interfaces": "interfaces:interfaces",
     "polling": "service:polling",
     "upload": "endurance:upload",
-    "faults": "endurance:faults",
+    "faults": "faults:faults",
+    "flips": "flips:flips",
 }
 
 if __name__ == "__main__":

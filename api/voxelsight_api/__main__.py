@@ -19,7 +19,7 @@ from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_api.app import make_app
 from voxelsight_api.crew import Crew
 from voxelsight_api.gate import Traffic
-from voxelsight_store import hosts, logs, sweeper, tokens, workers
+from voxelsight_store import hosts, logs, moving, sweeper, tokens, workers
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 
@@ -59,6 +59,7 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
     # uvicorn raises the signal again once it has stopped, which must not skip the cleaning up.
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, leave)
+    moving.leave_if_moved(settings.home)
     try:
         whereabouts = {
             "url": url,

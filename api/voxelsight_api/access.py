@@ -2,15 +2,15 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from voxelsight_api.names import PRINTABLE
+from voxelsight_api.names import Ref as Ref
 from voxelsight_store import tokens
 from voxelsight_store.errors import Refusal
 from voxelsight_store.store import DEFAULT_PROJECT, Store
 from voxelsight_store.tables import Token
-
-PRINTABLE = r"^[^\x00-\x1f]+$"
 
 
 async def _store(request: Request) -> Store:
@@ -55,6 +55,5 @@ async def _operator(caller: Admin) -> Token:
 
 
 Operator = Annotated[Token, Depends(_operator)]
-Ref = Annotated[str, Path(max_length=255, pattern=PRINTABLE, description="An id, or a name.")]
 Filter = Annotated[str | None, Query(max_length=255, pattern=PRINTABLE)]
 Limit = Annotated[int, Query(ge=1, le=500)]

@@ -4,9 +4,10 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from voxelsight_api import problems
+from voxelsight_api import problems, transfer
 from voxelsight_api.gate import Gate, Traffic
 from voxelsight_api.routes import files, jobs, pages, resources, service, tokens, uploads
+from voxelsight_store.checksums import Damaged
 from voxelsight_store.store import Store
 
 
@@ -22,6 +23,7 @@ def make_app(store: Store) -> FastAPI:
     app.state.store, app.state.traffic = store, Traffic()
     app.state.started_trainers = lambda: 0  # `serve` counts those that it starts itself
     problems.install(app)
+    app.add_exception_handler(Damaged, transfer.explain_damage)
     hosts = [host.strip().lower() for host in store.settings.allowed_hosts.split(",")]
     app.add_middleware(Gate, hosts=hosts, traffic=app.state.traffic)
     for router in (

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Histogram
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from voxelsight_api import names
 from voxelsight_api.problems import problem
 from voxelsight_store import logs
 
@@ -57,6 +58,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
+        scope["path"] = names.path_to_route(scope)
         request_id, status, start = secrets.token_hex(8), 500, time.monotonic()
         logs.request_id.set(request_id)
         is_tus, state = scope["path"].startswith("/v1/uploads"), scope.setdefault("state", {})

@@ -106,6 +106,7 @@ def remove(store: Store, target: Job | File, cascade: bool) -> None:
             Job.project == target.project, Job.key.in_([job.key for job in jobs])
         )
         shared = set(session.scalars(keys))  # a resubmitted job resumes from the same checkpoints
+    states.let_go_of_all(store, target.project)
     for upload in uploads:
         store.staging(upload.project, upload.id).unlink(missing_ok=True)
     for file in files:

@@ -14,9 +14,9 @@ from voxelsight.methods import METHODS, Plan
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.regions import names_for
 from voxelsight.schemas.selection import Selection, Trials, stimuli_by_side
+from voxelsight_store import damage
 from voxelsight_store.errors import Refusal
 from voxelsight_store.lookup import find
-from voxelsight_store.objects import Objects, outputs_path
 from voxelsight_store.store import Store
 from voxelsight_store.tables import File, Job
 
@@ -28,12 +28,12 @@ def digest(value: Any) -> str:
 
 
 @lru_cache(16)
-def _read_trials(objects: Objects, folder: str) -> Trials:
-    return Trials.model_validate_json(objects.read(f"{folder}/trials.json"))
+def _read_trials(store: Store, dataset: str) -> Trials:
+    return Trials.model_validate_json(damage.read_output(store, dataset, "trials.json"))
 
 
 def trials_of(store: Store, dataset: Job) -> Trials:
-    return _read_trials(store.objects, outputs_path(dataset))
+    return _read_trials(store, dataset.id)
 
 
 def kind_of(job: Job) -> str:
@@ -73,22 +73,21 @@ class Draft:
         return self.plan.name or file or step.method or step.group or self.plan.kind
 
 
-Inputs = dict[str, list[Draft | Job | File]]
+Source = Draft | Job | File
+Inputs = dict[str, list[Source]]
 
 
-def with_sources(drafts: Iterable[Draft]) -> list[Draft]:
-    """Those and every step before them, each after its inputs."""
+def with_sources(wanted: Iterable[Source]) -> list[Draft]:
+    """The drafts among those and every step before them, each after its inputs."""
     found: dict[Draft, None] = {}
 
-    def visit(draft: Draft) -> None:
-        if draft not in found:
-            for source in draft.sources:
-                if isinstance(source, Draft):
-                    visit(source)
-            found[draft] = None
+    def visit(sources: Iterable[Source]) -> None:
+        for source in sources:
+            if isinstance(source, Draft) and source not in found:
+                visit(source.sources)
+                found[source] = None
 
-    for draft in drafts:
-        visit(draft)
+    visit(wanted)
     return list(found)
 
 
@@ -103,15 +102,18 @@ class Resolver:
         self.store, self.session, self.project = store, session, project
         self._by_plan: dict[Plan, Draft] = {}
         self._by_key: dict[str, Draft] = {}
-        self._stored: dict[tuple[str, Slot], Job | File] = {}
+        self._stored: dict[tuple[str, Slot], Source] = {}
         self._selections: dict[int, dict[str, Any]] = {}
         self._seen: dict[tuple[str, str, bool], str] = {}
 
-    def _input(self, source: Plan | str, name: str, slot: Slot) -> Draft | Job | File:
+    def _input(self, source: Plan | str, name: str, slot: Slot) -> Source:
         if isinstance(source, Plan):
             return self.draft(source)
         if (source, slot) not in self._stored:
-            self._stored[source, slot] = self._find(source, name, slot)
+            found: Source = self._find(source, name, slot)
+            if isinstance(found, Job) and found.damage:  # so it is made anew
+                found = self.draft(damage.plan_again(found))
+            self._stored[source, slot] = found
         return self._stored[source, slot]
 
     def _find(self, source: str, name: str, slot: Slot) -> Job | File:
@@ -177,8 +179,12 @@ class Resolver:
             for name, rows in inputs.items()
         }
         keys["selection"] = self._selection(selection)
-        datasets = [row for row in inputs.get("dataset", []) if isinstance(row, Job)]
-        if plan.kind == "train-generator" and {row.state for row in datasets} == {"succeeded"}:
+        datasets = [
+            row
+            for row in inputs.get("dataset", [])
+            if isinstance(row, Job) and row.state == "succeeded"
+        ]
+        if plan.kind == "train-generator" and 0 < len(datasets) == len(inputs.get("dataset", [])):
             # It sees a subject's images and nothing else, so subjects who saw the same share it.
             extra = "images" in inputs and options["extra_images"] != 0
             keys["dataset"] = sorted({self._images_digest(d, selection, extra) for d in datasets})

@@ -12,10 +12,10 @@ from voxelsight.schemas.resources import UNFINISHED
 from voxelsight.schemas.selection import Selection
 from voxelsight_store import states
 from voxelsight_store.checksums import Damaged
+from voxelsight_store.drafts import digest, images_seen, trials_of
 from voxelsight_store.errors import Refusal
 from voxelsight_store.graph import reachable
 from voxelsight_store.store import Store
-from voxelsight_store.submission import digest, images_seen, trials_of
 from voxelsight_store.tables import Edge, Job
 
 

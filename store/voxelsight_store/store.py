@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,9 +12,9 @@ from sqlalchemy.orm import Session, sessionmaker
 from voxelsight.home import refuse_other_release, require_locks
 from voxelsight_store import database, hosts
 from voxelsight_store.objects import Objects
-from voxelsight_store.queue import TASK, make_celery
+from voxelsight_store.queue import make_celery
 from voxelsight_store.settings import Settings
-from voxelsight_store.tables import Identity, Job, Project
+from voxelsight_store.tables import Identity, Project
 
 DEFAULT_PROJECT = "default"
 log = logging.getLogger(__name__)
@@ -47,14 +47,6 @@ class Store:
         with self.sessions.begin() as session:
             session.execute(update(Project).where(Project.name == project).values(name=project))
             yield session
-
-    def publish(self, jobs: Iterable[Job]) -> None:
-        """Call it once the jobs' rows are committed."""
-        try:
-            for job in jobs:
-                self.celery.send_task(TASK, [job.id], queue=job.queue)
-        except Exception as error:
-            log.warning("The broker took no message, so the sweeper will try again: %s", error)
 
     def staging(self, project: str, name: str) -> Path:
         """Where an upload grows, on the API's own disk."""

@@ -11,7 +11,7 @@ from voxelsight.methods import Plan
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import UNFINISHED, Failure, PlannedJob
 from voxelsight_store import dispatch, graph, states
-from voxelsight_store.drafts import Draft, digest, resolve, with_sources
+from voxelsight_store.drafts import Draft, Source, digest, resolve, with_sources
 from voxelsight_store.errors import Refusal
 from voxelsight_store.slices import in_slices
 from voxelsight_store.store import Store, new_id
@@ -62,9 +62,8 @@ class Submission:
                 f"have {limit:,}. Wait for some, or cancel them.",
             )
 
-    def _check_inputs(self, session: Session, drafts: Sequence[Draft]) -> None:
+    def _check_inputs(self, session: Session, sources: Sequence[Source]) -> None:
         """They were looked up before the lock was taken."""
-        sources = [source for draft in drafts for source in draft.sources]
         for table, usable in ((File, []), (Job, [Job.state.not_in(["failed", "cancelled"])])):
             if ids := {source.id for source in sources if isinstance(source, table)}:
                 left = session.scalars(select(table.id).where(table.id.in_(ids), *usable))
@@ -104,27 +103,27 @@ class Submission:
             if values:
                 session.connection().execute(insert(table), values)
 
-    def write(self, session: Session, wanted: Sequence[Draft], request: str = "") -> list[str]:
+    def write(self, session: Session, wanted: Sequence[Source], request: str = "") -> list[str]:
         """Give each of `wanted`, and every step before them, a job. Returns the ids of `wanted`.
 
         They run in the turns of the job `request`, or else of the last of them.
         """
         drafts = with_sources(wanted)
-        self._check_inputs(session, drafts)
+        self._check_inputs(session, [*wanted, *(s for draft in drafts for s in draft.sources)])
         live = _live(session, self.project, drafts)
         new = [draft for draft in drafts if draft.key not in live]
         self.check_room(session, len(new))
         self.weights = self.weights or _weights(new)
         ids = {key: row.id for key, row in live.items()}
         ids |= {draft.key: new_id(step_of(draft.plan.kind).makes) for draft in new}
-        request = request or ids[wanted[-1].key]
+
+        def ids_of(sources: Sequence[Source]) -> list[str]:
+            return [ids[s.key] if isinstance(s, Draft) else s.id for s in sources]
 
         def inputs(draft: Draft) -> dict[str, list[str]]:
-            return {
-                slot: [ids[s.key] if isinstance(s, Draft) else s.id for s in sources]
-                for slot, sources in draft.inputs.items()
-            }
+            return {slot: ids_of(sources) for slot, sources in draft.inputs.items()}
 
+        request = request or ids_of(wanted)[-1]
         self._insert(session, [(draft, ids[draft.key], inputs(draft)) for draft in new], request)
         # A step that waits far back in a study must not hold up a later request for it.
         if shared := [
@@ -133,7 +132,7 @@ class Submission:
             if row.state == "queued" and not row.requested and row.request != request
         ]:
             session.execute(update(Job).where(Job.id.in_(shared)).values(request=request))
-        return [ids[draft.key] for draft in wanted]
+        return ids_of(wanted)
 
     def mark_requested(self, session: Session, job_id: str) -> Job:
         job, name = session.scalars(select(Job).where(Job.id == job_id)).one(), self.last.plan.name
@@ -152,8 +151,7 @@ class StudySubmission(Submission):
 
     def __init__(self, store: Store, project: str, last: Draft) -> None:
         super().__init__(store, project, last)
-        ((self.slot, reports),) = last.inputs.items()
-        self.reports = [report for report in reports if isinstance(report, Draft)]
+        ((self.slot, self.reports),) = last.inputs.items()
         self.report_ids: list[str] = []
 
     def open(self, session: Session) -> Job:
@@ -200,10 +198,6 @@ def _lacks_experiments(session: Session, study: Job) -> bool:
     return study.state != "queued" and bool(session.scalar(select(unmade.exists())))
 
 
-def _is_study(draft: Draft) -> bool:
-    return step_of(draft.plan.kind).tolerant and isinstance(next(draft.sources), Draft)
-
-
 def _submit_study(store: Store, project: str, last: Draft) -> Job:
     submission, drafts = StudySubmission(store, project, last), with_sources([last])
     with store.sessions() as session:
@@ -246,7 +240,7 @@ def fail_interrupted(store: Store) -> None:
 
 def submit(store: Store, project: str, plan: Plan) -> Job:
     last = resolve(store, project, plan)
-    if _is_study(last):
+    if step_of(plan.kind).tolerant:
         job = _submit_study(store, project, last)
     else:
         submission = Submission(store, project, last)
@@ -267,7 +261,7 @@ def rehearse(store: Store, project: str, plan: Plan) -> list[PlannedJob]:
     drafts = with_sources([last])
     with store.sessions() as session:
         live = _live(session, project, drafts)
-        if _is_study(last) and last.key in live:
+        if step_of(plan.kind).tolerant and last.key in live:
             study = session.scalars(select(Job).where(Job.id == live[last.key].id)).one()
             if _lacks_experiments(session, study):
                 del live[last.key]

@@ -5,14 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
 from voxelsight_store import dispatch, states, submission
-from voxelsight_store.deletion import unused_files
-from voxelsight_store.files import drop_upload
-from voxelsight_store.objects import file_path
 from voxelsight_store.store import Store
-from voxelsight_store.tables import File, Job, Project, Upload, Worker, now
+from voxelsight_store.strays import sweep_storage
+from voxelsight_store.tables import Job, Project, now
 
 log = logging.getLogger(__name__)
 
@@ -32,47 +30,6 @@ def sweep_jobs(store: Store) -> None:
         states.let_go(store, project, ended)
     submission.fail_interrupted(store)
     dispatch.tidy(store)
-
-
-def sweep_storage(store: Store, project: str) -> None:
-    """Expire what was abandoned, and remove bytes that no row names."""
-    objects, stale = store.objects, now() - store.settings.expire_seconds
-    # Bytes are listed before rows are read, so whatever is being written now has its row.
-    stored_files = objects.paths(f"{project}/files")
-    outputs, checkpoints = (
-        objects.folders(f"{project}/{kind}") for kind in ("outputs", "checkpoints")
-    )
-    with store.locked(project) as session:
-        for file in unused_files(session, File.project == project, File.created < stale):
-            session.delete(file)
-        session.execute(delete(Worker).where(Worker.seen < stale))
-    with store.sessions() as session:
-        uploads = session.execute(
-            select(Upload, Upload.touched < stale).where(Upload.project == project)
-        ).all()
-        files = {
-            file_path(file) for file in session.scalars(select(File).where(File.project == project))
-        }
-        columns = Job.id, Job.key, Job.state, Job.attempt
-        jobs = session.execute(select(*columns).where(Job.project == project)).all()
-    for upload, expired in uploads:
-        if expired:
-            drop_upload(store, upload)
-        files.add(file_path(upload))
-    for path in set(stored_files) - files:
-        objects.remove(path)
-    by_id = {job.id: job for job in jobs}
-    for folder in outputs:
-        job = by_id.get(folder.rpartition("/")[2])
-        if job is None or job.state in ("failed", "cancelled"):
-            objects.remove_all(folder)
-        elif job.state == "succeeded" and job.attempt > 1:
-            for earlier in set(objects.folders(folder)) - {f"{folder}/{job.attempt}"}:
-                objects.remove_all(earlier)
-    resumable = {job.key for job in jobs} - {job.key for job in jobs if job.state == "succeeded"}
-    for folder in checkpoints:
-        if folder.rpartition("/")[2] not in resumable:
-            objects.remove_all(folder)
 
 
 def _sweep_projects(store: Store) -> None:

@@ -10,7 +10,7 @@ from sqlalchemy import update
 
 from voxelsight import InputError, VoxelsightError
 from voxelsight.schemas.resources import Failure, JobRequest
-from voxelsight_store import deletion, files, hosts, sweeper
+from voxelsight_store import deletion, files, hosts, strays, sweeper
 from voxelsight_store.attempts import Attempt, Lost
 from voxelsight_store.errors import Refusal
 from voxelsight_store.queue import make_celery
@@ -168,10 +168,10 @@ def test_abandoned_uploads_unused_files_and_stray_bytes_expire(store, tmp_path):
     ask(store, "import-images", inputs={"files": used.id})
     (tmp_path / "stray").write_text("x")
     store.objects.put("default/outputs/model-gone/1/a", tmp_path / "stray")
-    sweeper.sweep_storage(store, "default")
+    strays.sweep_storage(store, "default")
     assert len(store.objects.paths("default")) == 2
     store.settings.expire_seconds = -1
-    sweeper.sweep_storage(store, "default")
+    strays.sweep_storage(store, "default")
     assert store.objects.paths("default") == [f"default/files/{used.id}"]
     assert not list((tmp_path / "uploads/default").iterdir())
 

@@ -94,12 +94,7 @@ def test_a_job_that_redis_delivers_again_runs_once(postgres, tmp_path):
         job = train(service.client)
         until(lambda: service.client.job(job).message == "training the generator")
         service.add_worker()  # a worker that starts looks for overdue messages
-        until(
-            lambda: (
-                "spare copy"
-                in "".join(line for line in service.log.read_text().splitlines() if job.id in line)
-            )
-        )
+        until(lambda: "Woken with no job to take" in service.log.read_text())
         assert (service.client.job(job).state, service.client.job(job).attempt) == ("running", 1)
 
 

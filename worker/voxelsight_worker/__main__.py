@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from voxelsight.cards import GPU_REQUIRED
 from voxelsight.schemas.errors import VoxelsightError
-from voxelsight_store import dispatch, logs, sweeper, workers
+from voxelsight_store import dispatch, logs, moving, sweeper, workers
 from voxelsight_store.queue import TASK
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
@@ -149,6 +149,7 @@ def main() -> int:
     presence = Presence(store, folder, queues)
     for name in (signal.SIGINT, signal.SIGTERM):  # until Celery sets its own
         signal.signal(name, lambda *_: sys.exit(0))
+    moving.leave_if_moved(store.settings.home)
     if arguments.exit_with_parent:
         threading.Thread(target=leave_with_parent, daemon=True).start()
     try:
