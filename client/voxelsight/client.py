@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+import httpx
+
 from voxelsight import downloads, folders, uploads
 from voxelsight.catalogue.steps import STEPS
-from voxelsight.connection import Connection
+from voxelsight.connection import Busy, Connection
 from voxelsight.progress import Notices, job_bars, transfer_bar
 from voxelsight.schemas.errors import InputError, JobFailed, VoxelsightError
 from voxelsight.schemas.resources import UNFINISHED, DefaultPreset, Event, Job
@@ -138,20 +140,23 @@ class Client:
             )
         return steps
 
+    def _poll(self, job: Job) -> Job:
+        """The job once it has ended, or else after a while."""
+        path, prefer = route("jobs", job), "wait=2" if self.progress else "wait=30"
+        try:
+            answer = self.connection.send("GET", path, start=False, headers={"Prefer": prefer})
+        except (Busy, httpx.TransportError):  # the server holds too many requests, or is away
+            time.sleep(1)
+            answer = self.connection.request("GET", path, start=False)
+        return Job(**answer.json())
+
     def wait(self, ref: Ref) -> Job:
         """The job once it has succeeded. It outlasts a restart of the server."""
         job = self.job(ref)
         with job_bars(self.progress and job.state in UNFINISHED) as show:
             while job.state in UNFINISHED:
                 began = time.monotonic()
-                job = Job(
-                    **self.connection.request(
-                        "GET",
-                        route("jobs", job),
-                        start=False,
-                        headers={"Prefer": "wait=2" if self.progress else "wait=30"},
-                    ).json()
-                )
+                job = self._poll(job)
                 if self.progress:
                     show(self._steps(job))
                 time.sleep(max(0, began + 0.2 - time.monotonic()) * (job.state in UNFINISHED))

@@ -1,5 +1,6 @@
 """HTTP to a Voxelsight server, with retries. Every request of ours is safe to repeat."""
 
+import itertools
 import os
 import sys
 import time
@@ -85,7 +86,13 @@ class Connection:
         return f" through {self.proxy}" if self.proxy else ""
 
     def send(
-        self, method: str, path: str, start: bool = True, stream: bool = False, **arguments: Any
+        self,
+        method: str,
+        path: str,
+        start: bool = True,
+        stream: bool = False,
+        may_be_gone: bool = False,
+        **arguments: Any,
     ) -> httpx.Response:
         """One try. A refusal becomes an error with the server's own message."""
         url, token = self.locate(start)
@@ -97,7 +104,7 @@ class Connection:
         is_problem = response.headers.get("content-type") == "application/problem+json"
         if response.is_success or is_problem:  # anything else may be a proxy's own answer
             self.answered = True
-        if response.is_success:
+        if response.is_success or (may_be_gone and response.status_code == 404):
             return response
         response.read()
         status = response.status_code
@@ -113,7 +120,8 @@ class Connection:
             )
         if status == 423:
             raise Taken("another client is uploading the same file")
-        if status in (408, 502, 503, 504) or (method == "PATCH" and status == 409):
+        was_cut = status == 500 and not is_problem  # a server that stops ends long polls this way
+        if was_cut or status in (408, 502, 503, 504) or (method == "PATCH" and status == 409):
             raise Busy(detail)
         raise InputError(detail) if response.is_client_error else VoxelsightError(detail)
 
@@ -146,4 +154,11 @@ class Connection:
                 time.sleep(pause := min(2 * pause, 2))
 
     def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
-        return self.patiently(lambda: self.send(method, path, **arguments))
+        tries = itertools.count()
+
+        def attempt() -> httpx.Response:
+            # A deletion whose answer was lost has happened all the same.
+            may_be_gone = next(tries) > 0 and method == "DELETE"
+            return self.send(method, path, may_be_gone=may_be_gone, **arguments)
+
+        return self.patiently(attempt)
