@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import select
 
@@ -58,7 +58,7 @@ class Cache:
     def __init__(self, store: Store, folder: Path) -> None:
         self.store, self.folder = store, folder
         self.entries: dict[str, dict[str, Copy]] = {}  # by id, from the least recently used
-        self.lent: dict[Path, Stamp | None] = {}  # to the job in hand
+        self.lent: dict[Path, Copy] = {}  # to the job in hand
         for entry in sorted(folder.glob("*"), key=lambda entry: entry.stat().st_mtime):
             self.entries[entry.name] = {  # a killed worker's, which have yet to be checked
                 name: Copy(None, (entry / name).stat().st_size, None, 0) for name in files_in(entry)
@@ -106,7 +106,7 @@ class Cache:
             known, path = copies.pop(local, None), folder / local
             copy = known and self._checked(path, known, stored)
             copies[local] = copy or self._download(stored, path, check)
-            self.lent[path] = copies[local].stamp
+            self.lent[path] = copies[local]
         return folder
 
     def provide(self, source: str, check: Callable[[], None]) -> dict[str, Any]:
@@ -115,11 +115,12 @@ class Cache:
         def fields(part: Part) -> dict[str, Any]:
             folder = self._fetch(part.job.id, stored_outputs(part.job), check) / part.folder
             parts = {slot: list(map(fields, members)) for slot, members in part.parts.items()}
+            failure = part.job.error or {"message": "It was cancelled."}
             return part.about | {
                 "id": part.job.id,
                 "path": str(folder),
                 "parts": parts,
-                "failure": part.job.error,
+                "failure": None if part.job.state == "succeeded" else failure,
             }
 
         with self.store.sessions() as session:  # a long download must not hold it open
@@ -135,10 +136,17 @@ class Cache:
             "path": str(path),
         }
 
-    def take_back(self) -> bool:
-        """After a job. Returns whether all that it was lent stayed as it was while it ran."""
+    def take_back(self) -> Literal["changed", "removed"] | None:
+        """After a job: what happened, while it ran, to the files that it was lent."""
         lent, self.lent = self.lent, {}
-        return all(_stamp(path) == stamp for path, stamp in lent.items())
+        removed = False
+        for path, copy in lent.items():
+            try:
+                if _stamp(path) != copy.stamp and Copy.of(path).sha256 != copy.sha256:
+                    return "changed"
+            except FileNotFoundError:
+                removed = True
+        return "removed" if removed else None
 
     def drop_deleted(self) -> None:
         if self.entries:

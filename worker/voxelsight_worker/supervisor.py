@@ -92,18 +92,16 @@ class Supervisor:
             while outcome["type"] == "out-of-memory" and self.runner.frugality < MAX_FRUGALITY:
                 self._restart(self.runner.frugality + 1)
                 outcome = self._run(attempt, heartbeat)
-            is_sound = self.cache.take_back()
-            if outcome.get("restart") or not is_sound:  # the runner keeps what it has read
+            disturbance = self._disturbance()
+            if outcome.get("restart") or disturbance:  # the runner keeps what it has read
                 self._restart()
             heartbeat.check()
-            if not is_sound:
-                return {"type": "disturbed"}
+            if disturbance:
+                return disturbance
             if outcome["type"] == "succeeded":
                 outcome["copies"] = self._store_outputs(attempt)
-        except Died as error:
-            if not self.cache.take_back():  # a mapped file that is cut short kills its reader
-                return {"type": "disturbed"}
-            return {"type": "crashed", "message": str(error)}
+        except Died as error:  # a mapped file that is cut short kills its reader, too
+            return self._disturbance() or {"type": "crashed", "message": str(error)}
         except Damaged as error:
             return {"type": "damaged", "error": error}
         except NoResultFound:
@@ -112,6 +110,13 @@ class Supervisor:
             self._restart()
             return {"type": "unavailable", "message": str(error).splitlines()[0]}
         return outcome
+
+    def _disturbance(self) -> Outcome | None:
+        """Whatever a job gave is void if its files were damaged or cleared away under it."""
+        how = self.cache.take_back()
+        if how is None and not (self.scratch / "checkpoints").exists():
+            how = "removed"
+        return {"type": "disturbed", "how": how} if how else None
 
     def _run(self, attempt: Attempt, heartbeat: Heartbeat) -> Outcome:
         job, objects = attempt.job, self.store.objects
@@ -219,9 +224,9 @@ class Supervisor:
                 damage.record(self.store, outcome["error"])
                 attempt.fail(Failure(message=str(outcome["error"])))
             case "disturbed":
-                # They may hold what it learned from a damaged copy.
-                self.store.objects.remove_all(checkpoints_path(attempt.job))
-                attempt.crash("the worker's files were changed or removed while it ran")
+                if outcome["how"] == "changed":  # they may hold what it learned from wrong bytes
+                    self.store.objects.remove_all(checkpoints_path(attempt.job))
+                attempt.crash(f"the worker's files were {outcome['how']} while it ran")
             case "out-of-memory":
                 attempt.fail(
                     Failure(
