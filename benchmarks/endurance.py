@@ -3,9 +3,12 @@
 import hashlib
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
+import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,17 +16,17 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import httpx
-import numpy as np
 import psutil
+import psycopg
 import redis
 from tusclient.client import TusClient
 
+from benchmarks.crowd import Crowd
 from benchmarks.memory import peak_memory
 from benchmarks.servers import Postgres, Redis, Service, until
-from voxelsight_data.drawing import draw_stimuli
 
 LEASE = 3
-PICTURES = 600
+TURNS_PER_FAULT = 2
 
 
 class Faults:
@@ -34,19 +37,49 @@ class Faults:
     ) -> None:
         self.service, self.postgres, self.broker, self.disk = service, postgres, broker, disk
         self.random = random.Random(0)
+        self.thaws: list[threading.Timer] = []
+        # One round. Those that cost seconds of start-up come less often.
         self.kinds: list[Callable[[], None]] = [
             self.kill_worker,
             self.kill_runner,
             self.kill_api,
             self.freeze_worker,
             self.wipe_broker,
+            self.restart_database if postgres else self.lock_database,
+            self.fill_disk if disk else self.freeze_api,
+            self.empty_caches,
+            self.kill_runner,
+            self.cut_database if postgres else self.lock_database,
+            self.freeze_api,
+            self.wipe_broker,
+            self.kill_runner,
+            self.empty_caches,
         ]
-        self.kinds += [self.restart_database] * bool(postgres) + [self.fill_disk] * bool(disk)
 
     def _worker(self) -> psutil.Process:
+        """One that has a job, if any has."""
         while len(alive := [worker for worker in self.service.extra if worker.poll() is None]) < 2:
             self.service.add_worker()
-        return psutil.Process(self.random.choice(alive).pid)
+        pids = [worker.pid for worker in alive]
+        busy = [pid for pid in self.busy_workers() if pid in pids]
+        return psutil.Process(self.random.choice(busy or pids))
+
+    def busy_workers(self) -> list[int]:
+        """Process ids. A worker has a folder for unfinished outputs only during a job."""
+        return [
+            worker.pid
+            for worker in self.service.extra
+            if worker.poll() is None and self._has_job(psutil.Process(worker.pid))
+        ]
+
+    @staticmethod
+    def _has_job(worker: psutil.Process) -> bool:
+        with suppress(psutil.Error, OSError):
+            files = [Path(file.path) for file in worker.open_files()]
+            return worker.status() != psutil.STATUS_STOPPED and any(
+                file.name == "lock" and (file.parent / "scratch").exists() for file in files
+            )
+        return False
 
     def kill_worker(self) -> None:
         self._worker().kill()
@@ -55,7 +88,8 @@ class Faults:
 
     def kill_runner(self) -> None:
         for runner in self._worker().children():
-            runner.kill()
+            with suppress(psutil.NoSuchProcess):
+                runner.kill()
 
     def kill_api(self) -> None:
         self.service.process.kill()
@@ -63,9 +97,38 @@ class Faults:
         self.service.start()
 
     def freeze_worker(self) -> None:
-        (worker := self._worker()).send_signal(signal.SIGSTOP)
-        time.sleep(LEASE + 2)
-        worker.send_signal(signal.SIGCONT)
+        """For longer than its lease. Other faults go on meanwhile."""
+        worker = self._worker()
+
+        def thaw() -> None:
+            with suppress(psutil.NoSuchProcess):
+                worker.resume()
+
+        worker.suspend()
+        self.thaws.append(threading.Timer(LEASE + 2, thaw))
+        self.thaws[-1].start()
+
+    def freeze_api(self) -> None:
+        self.service.process.send_signal(signal.SIGSTOP)
+        time.sleep(0.5)
+        self.service.process.send_signal(signal.SIGCONT)
+
+    def empty_caches(self) -> None:
+        for cache in self.service.home.glob("workers/*/cache"):
+            shutil.rmtree(cache, ignore_errors=True)
+
+    def lock_database(self) -> None:
+        file = self.service.home / "voxelsight.sqlite"
+        with closing(sqlite3.connect(file, timeout=30)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            time.sleep(0.5)
+
+    def cut_database(self) -> None:
+        assert self.postgres
+        with psycopg.connect(self.postgres.address) as connection:
+            connection.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname LIKE 'test%'"
+            )
 
     def wipe_broker(self) -> None:
         if self.broker:
@@ -87,7 +150,7 @@ class Faults:
         with suppress(OSError), (self.disk / "filler").open("wb", buffering=0) as file:
             while True:
                 file.write(bytes(2**22))
-        time.sleep(2)
+        time.sleep(1)
         (self.disk / "filler").unlink()
 
 
@@ -95,86 +158,67 @@ def small_disk(folder: Path, stack: ExitStack) -> Path | None:
     """A file system that can really be filled, if we may mount one."""
     folder.mkdir()
     if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=2g", "tmpfs", folder], capture_output=True, check=False
+        ["mount", "-t", "tmpfs", "-o", "size=1g", "tmpfs", folder], capture_output=True, check=False
     ).returncode:
         return None
     stack.callback(subprocess.run, ["umount", "--lazy", folder], check=False)
     return folder
 
 
-def survive(folder: Path, jobs: int, faults: int, cluster: bool) -> str:
-    """Raises unless every accepted job commits once, and shows only its whole output."""
+def cluster_settings(
+    stack: ExitStack, cluster: bool
+) -> tuple[dict[str, str], Postgres | None, Redis | None]:
+    """A service's settings, with the servers that were started for them."""
+    if not cluster:
+        return {}, None, None
+    postgres, broker = stack.enter_context(Postgres()), stack.enter_context(Redis())
+    return {"database_url": postgres.new_database(), "broker_url": broker.url}, postgres, broker
+
+
+def survive(folder: Path, clients: int, faults: int, cluster: bool) -> str:
+    """Raises if a client meets an error, or if anything is lost, doubled or left behind."""
     with ExitStack() as stack:
-        postgres, broker = (
-            (stack.enter_context(Postgres()), stack.enter_context(Redis()))
-            if cluster
-            else (None, None)
-        )
-        settings = (
-            {"database_url": postgres.new_database(), "broker_url": broker.url}
-            if postgres and broker
-            else {}
-        )
+        settings, postgres, broker = cluster_settings(stack, cluster)
         disk = small_disk(folder / "disk", stack)
-        service = stack.enter_context(
-            Service(
-                (disk or folder) / "home",
-                0,
-                lease_seconds=LEASE,
-                cache_bytes=0,
-                min_free_bytes=0,
-                **settings,
-            )
+        service = Service(
+            (disk or folder) / "home",
+            0,
+            lease_seconds=LEASE,
+            max_crashes=100,  # faults come so thick that one job may meet more than four
+            min_free_bytes=0,
+            **settings,
         )
         service.log = folder / "service.log"
-        trouble, accepted, done = (
-            Faults(service, postgres, broker, disk),
-            dict[str, int](),
-            Counter[str](),
-        )
-        trouble.kill_runner()
+        stack.enter_context(service)
+        trouble, done, struck = Faults(service, postgres, broker, disk), Counter[str](), 0
+        trouble.kill_runner()  # which starts the workers
+        crowd = Crowd(service, clients, folder)
+        crowd.give_turns(clients)
         for step in range(faults):
-            for seed in range(len(accepted), (step + 1) * jobs // faults):
-                accepted[
-                    service.client.submit(
-                        "draw-images", options={"count": PICTURES, "size": 32}, seed=seed
-                    ).id
-                ] = seed
+            crowd.give_turns(TURNS_PER_FAULT)
+            # Every client is at work, but they do not fall ever further behind.
+            until(lambda: crowd.check() or crowd.turns.qsize() <= clients, 600)
             with suppress(TimeoutError):
-                until(
-                    lambda: (
-                        service.http.get("/v1/jobs", params={"state": "running"})
-                        .json()
-                        .get("items")
-                    ),
-                    5,
-                )
+                struck += bool(until(trouble.busy_workers, 1))
             fault = trouble.kinds[step % len(trouble.kinds)]
             fault()
             done[fault.__name__] += 1
-            for job in service.client.items("jobs", state="queued"):  # whatever shows must be whole
-                files = service.http.get(f"/v1/image-sets/{job['id']}/files")
-                assert files.status_code in (404, 503) or len(files.json()) == 3
-        retried = 0
-        for job_id, seed in accepted.items():
-            job = service.client.wait(job_id)
-            expected = draw_stimuli(PICTURES, 32, np.random.default_rng([1, seed, 1]))[0]
-            assert service.client.read(job, "images.npy").endswith(expected.tobytes())
-            assert (
-                sum(event.data.get("state") == "succeeded" for event in service.client.events(job))
-                == 1
-            )
-            retried += job.attempt > 1
+            if step % 100 == 99:
+                print(f"{step + 1} faults", file=sys.stderr, flush=True)
+        for thaw in trouble.thaws:
+            thaw.join()
+        crowd.finish()
+        until(lambda: not trouble.busy_workers())
         return (
-            f"{len(accepted)} jobs each committed once and whole; {retried} needed another "
-            f"attempt. Faults: {dict(done)}"
+            f"{crowd.audit()}. Of {faults:,} faults, {struck:,} came as a job was running: "
+            f"{dict(done)}"
         )
 
 
 def faults(folder: Path) -> None:
     for name, cluster in (("SQLite", False), ("PostgreSQL and Redis", True)):
         (folder / str(cluster)).mkdir()
-        print(f"{name}: {survive(folder / str(cluster), 200, 50, cluster)}", flush=True)
+        print(f"{name}: {survive(folder / str(cluster), 20, 1000, cluster)}", flush=True)
 
 
 def upload_with_cuts(service: Service, path: Path) -> None:

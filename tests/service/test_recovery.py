@@ -73,10 +73,10 @@ def test_a_training_that_is_interrupted_in_every_way_ends_with_the_same_weights(
 
 
 @pytest.mark.parametrize("cluster", [False, True], ids=["sqlite", "postgresql"])
-def test_no_job_is_lost_or_doubled_under_faults(tmp_path, cluster):
+def test_no_job_is_lost_doubled_or_left_behind_under_faults(tmp_path, cluster):
     if cluster:
         needs("postgres", "redis-server")
-    assert survive(tmp_path, 14, 7, cluster).startswith("14 jobs")
+    assert survive(tmp_path, 6, 11, cluster).startswith("6 clients did 28 things")
 
 
 def test_a_job_that_redis_delivers_again_runs_once(postgres, tmp_path):
