@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -68,13 +69,19 @@ def check_size(objects: Objects, file: StoredFile) -> str | None:
 def read_checked(objects: Objects, file: StoredFile) -> Iterator[memoryview]:
     """The file in pieces. The last comes only once the whole has proved right."""
     check_size(objects, file)
-    digest, done = hashlib.sha256(), 0
-    for piece in objects.stream(file.path, 0, file.size):
-        digest.update(piece)
-        done += len(piece)
-        if done == file.size and file.sha256 not in (None, digest.hexdigest()):
-            raise Damaged(file, "it does not match its checksum")
-        yield piece
+    digest, done, hashing = hashlib.sha256(), 0, None
+    with ThreadPoolExecutor(1) as hasher:  # it hashes one piece while the caller sends that on
+        for piece in objects.stream(file.path, 0, file.size):
+            if hashing:
+                hashing.result()
+            done += len(piece)
+            if done < file.size:
+                hashing = hasher.submit(digest.update, piece)
+            else:
+                digest.update(piece)
+                if file.sha256 not in (None, digest.hexdigest()):
+                    raise Damaged(file, "it does not match its checksum")
+            yield piece
 
 
 def check(objects: Objects, file: StoredFile) -> None:
