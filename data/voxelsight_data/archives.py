@@ -8,7 +8,7 @@ import tarfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -16,17 +16,15 @@ from typing import IO
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ARCHIVE_ENDINGS
 from voxelsight_data import limits
+from voxelsight_data.account import Account
+from voxelsight_data.ordering import natural
 from voxelsight_data.sources import Source, reading
 
 CLUTTER = re.compile(r"(^|/)(__MACOSX/|\.[^/.]|thumbs\.db$|desktop\.ini$|~\$)", re.IGNORECASE)
 
 
-def natural(name: str) -> list[tuple[int, str]]:
-    """A sort key that puts beta_2 before beta_10."""
-    return [
-        (len(part.lstrip("0")), part.lstrip("0")) if part.isdigit() else (1000, part)
-        for part in re.split(r"([0-9]+)", name.casefold())
-    ]
+def without_archive_ending(name: str) -> str:
+    return next((name[: -len(e)] for e in ARCHIVE_ENDINGS if name.lower().endswith(e)), name)
 
 
 @dataclass(frozen=True)
@@ -42,12 +40,13 @@ class Member:
 
 
 class Scratch(ExitStack):
-    """An import's temporary files and open handles. Members never keep their own paths here."""
+    """An import's temporary files, open handles and account. Members never keep their paths."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder, self.numbers = folder, itertools.count()
         self.count = self.bytes = 0
+        self.account = Account()
 
     def new_path(self, ending: str = "") -> Path:
         return self.folder / f"{next(self.numbers)}{ending}"
@@ -122,20 +121,27 @@ class Scratch(ExitStack):
         return members
 
     def unpack(self, sources: list[Source], skip: str = r"\.(json|md|pdf)$") -> list[Source]:
-        """The files, with each archive replaced by its members, and numbered ones put in order."""
+        """The files, with each archive replaced by its members."""
         files = []
         for source in sources:
-            if source.kind in ("zip", "tar"):
-                files += [
-                    self.extract(m) for m in self.members(source) if not re.search(skip, m.name)
-                ]
-            else:
+            if source.kind not in ("zip", "tar"):
                 files.append(source)
+                continue
+            members = self.members(source)
+            skipped = {member.name for member in members if re.search(skip, member.name)}
+            self.account.leave("file", sorted(skipped), source.name)
+            is_pair = all(member.name.startswith(f"{source.stem}.") for member in members)
+            if is_pair:  # a NIfTI header and its image, which were packed to travel together
+                folder = source.name[: source.name.rfind("/") + 1]
+            else:
+                folder = f"{without_archive_ending(source.name)}/" if len(sources) > 1 else ""
+            files += [
+                self.extract(replace(member, name=folder + member.name))
+                for member in members
+                if member.name not in skipped
+            ]
         if sources and not files:
             raise InputError(f"{sources[0].name} holds no data files.")
-        # A shell's * puts beta_10 before beta_2.
-        if len({re.sub(r"[0-9]+", "", file.stem) for file in files}) == 1:
-            files.sort(key=lambda file: natural(file.name))
         return files
 
 

@@ -1,7 +1,8 @@
 """The named arrays in .npy, .npz, .mat and HDF5 files, read in pieces where the format allows."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import scipy.io
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data import limits
+from voxelsight_data.account import Account
 from voxelsight_data.archives import Scratch
 from voxelsight_data.dataset import Array
 from voxelsight_data.sources import Source, reading
@@ -42,12 +44,20 @@ class Lazy:
     def T(self) -> "Lazy":
         return Lazy(self.data, not self.reverse)
 
+    def length(self, most: float = math.inf) -> int:
+        """How many values a vector has. It is 0 for any other shape, or for more than `most`."""
+        size = math.prod(self.shape)
+        return size if size == max(self.shape, default=0) <= most else 0
+
+    def part(self, index: Sequence[slice]) -> Array:
+        values = np.asarray(self.data[tuple(index[:: -1 if self.reverse else 1])])
+        return values.T if self.reverse else values
+
     def take(self, axis: int, start: int, stop: int) -> Array:
         """That range of one axis, moved to the front."""
         index = [slice(None)] * len(self.shape)
         index[axis] = slice(start, stop)
-        part = np.asarray(self.data[tuple(index[:: -1 if self.reverse else 1])])
-        return np.moveaxis(part.T if self.reverse else part, axis, 0)
+        return np.moveaxis(self.part(index), axis, 0)
 
     def whole(self) -> Array:
         limits.check(
@@ -67,11 +77,11 @@ def text(value: object) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else str(int(value)) if value.is_integer() else repr(value)
     if isinstance(value, np.ndarray):  # a MATLAB cell
-        return text(value.item()) if value.size else ""
+        return text(value.item()) if value.size == 1 else ""
     return (
         ""
         if value is None
-        else (value.decode() if isinstance(value, bytes) else str(value)).strip()
+        else (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
     )
 
 
@@ -115,6 +125,26 @@ def _npy(source: Source, owner: str) -> Lazy:
     return Lazy(stored, stored.fortran)
 
 
+def _stacked(cells: Array) -> Array:
+    """Cells of numbers of one shape as one array, with the cells along its first axis."""
+    kinds = {(np.shape(cell), np.asarray(cell).dtype.kind in "biuf") for cell in cells}
+    if len(kinds) == 1 and kinds.pop()[1]:
+        return np.stack([np.squeeze(cell) for cell in cells])
+    return cells
+
+
+def _with_fields(arrays: dict[str, Lazy]) -> dict[str, Lazy]:
+    """With each array of records as an array for each of its fields."""
+    found: dict[str, Lazy] = {}
+    for name, array in arrays.items():
+        fields = array.data.dtype.names
+        records = array.whole() if fields else array.data
+        found |= (
+            {f"{name}/{own}": Lazy(records[own]) for own in fields} if fields else {name: array}
+        )
+    return found
+
+
 def _mat(source: Source) -> dict[str, Lazy]:
     size = sum(
         math.prod(shape) for _, shape, _ in scipy.io.whosmat(str(source.path), appendmat=False)
@@ -129,14 +159,17 @@ def _mat(source: Source) -> dict[str, Lazy]:
 
     def add(name: str, value: Any) -> None:
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
-            for field in value.dtype.names:
-                add(f"{name}/{field}", value[field].item())
+            for own in value.dtype.names:
+                add(f"{name}/{own}", value[own].item())
+        elif isinstance(value, np.ndarray) and value.dtype.names:  # a struct for each trial
+            for own in value.dtype.names:
+                add(f"{name}/{own}", _stacked(value[own].ravel()))
         elif isinstance(value, np.ndarray):
             found[name] = Lazy(value)
 
     # In another process, because SciPy's reader can crash outright on a damaged file.
     (variables,) = joblib.Parallel(2)(
-        [joblib.delayed(scipy.io.loadmat)(str(source.path), appendmat=False)]
+        [joblib.delayed(scipy.io.loadmat)(str(source.path.absolute()), appendmat=False)]
     )
     for name, value in variables.items():
         add(name, value)
@@ -193,6 +226,7 @@ def _hdf5(source: Source, scratch: Scratch) -> dict[str, Lazy]:
 class Container:
     source: Source
     arrays: dict[str, Lazy]
+    used: set[str] = field(default_factory=set)  # the arrays that a reader has asked for
 
     @property
     def matlab(self) -> bool:
@@ -206,7 +240,16 @@ class Container:
     def __getitem__(self, name: str) -> Lazy:
         if name not in self.arrays:
             raise InputError(f"{self.source.name} has no array {name}. It has {self.listing()}.")
+        self.used.add(name)
         return self.arrays[name]
+
+    def label(self, name: str) -> str:
+        """What to call that array in a message."""
+        return self.source.name if len(self.arrays) == 1 else f"{self.source.name}'s {name}"
+
+    def leave_the_rest(self, account: Account) -> None:
+        unused = [f"{name} {a.shape}" for name, a in self.arrays.items() if name not in self.used]
+        account.leave("array", unused, self.source.name)
 
     def listing(self) -> str:
         return (
@@ -214,17 +257,27 @@ class Container:
             or "none"
         )
 
-    def choose(self, asked: str | None, usual: tuple[str, ...], what: str) -> str:
-        """The array that was asked for, or the one with a usual name, or the only large one."""
+    def choose(
+        self, asked: str | None, usual: tuple[str, ...], what: str, unlike: tuple[str, ...] = ()
+    ) -> str:
+        """The array that was asked for, or the one with a usual name, or the only large one.
+
+        Arrays with the names `unlike` hold something else.
+        """
         large = [
             name for name, a in self.arrays.items() if a.numeric and sum(n > 1 for n in a.shape) > 1
         ]
         named = [name for name in self.arrays if name.rpartition("/")[2].casefold() in usual]
-        found = [asked] if asked else named or large or list(self.arrays)
+        likely = [name for name in large if name.rpartition("/")[2].casefold() not in unlike]
+        found = (
+            [asked]
+            if asked
+            else [n for n in named if n in large] or named or likely or large or list(self.arrays)
+        )
         if len(found) != 1:
             raise InputError(
                 f"{self.source.name} does not say which array holds the {what}. It has "
-                f"{self.listing()}.\nName it with --{what}-array."
+                f"{self.listing()}.\nName it with `{what}_array`."
             )
         if not self[found[0]].numeric:
             raise InputError(f"{self.source.name}'s {found[0]} does not hold real numbers.")
@@ -234,10 +287,10 @@ class Container:
 def open_container(source: Source, scratch: Scratch) -> Container:
     with reading(source.name):
         if source.kind == "npy":
-            return Container(source, {source.stem: _npy(source, source.name)})
-        if source.kind == "npz":
+            arrays = {source.stem: _npy(source, source.name)}
+        elif source.kind == "npz":
             parts = [scratch.extract(member) for member in scratch.members(source)]
-            return Container(
-                source, {part.name.removesuffix(".npy"): _npy(part, source.name) for part in parts}
-            )
-        return Container(source, _mat(source) if source.kind == "mat" else _hdf5(source, scratch))
+            arrays = {part.name.removesuffix(".npy"): _npy(part, source.name) for part in parts}
+        else:
+            arrays = _mat(source) if source.kind == "mat" else _hdf5(source, scratch)
+        return Container(source, _with_fields(arrays))

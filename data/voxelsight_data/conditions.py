@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, SEEN
+from voxelsight_data.labels import distinct_parts, words
 
 CONDITION_COLUMNS = ("condition", "trial_type")
 SEEN_WORDS = re.compile(r"see(n|ing)?|perceiv(e|ed|ing)|percept(ion|ual)?|view(ed|ing)|vision")
@@ -19,12 +20,19 @@ DESIGN_MARKS = re.compile(
 
 def _words(label: str) -> str:
     """`MentalImagery_2` is `mental imagery`."""
-    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label)
-    return " ".join(re.findall(r"[^\W\d_]+", parted.casefold()))
+    return " ".join(word for word in words(label) if not word.isdigit())
 
 
 def is_imagined(label: str) -> bool:
     return bool(IMAGINED_WORDS.search(_words(label)))
+
+
+def imagery_in(names: Sequence[str]) -> list[str] | None:
+    """Each file's condition, if the names of some say imagery. The others' is left open."""
+    imagined = {name: is_imagined(part) for name, part in distinct_parts(names).items()}
+    if len(set(imagined.values())) < 2:
+        return None
+    return [IMAGINED if imagined[name] else "" for name in names]
 
 
 def _tidy(label: str) -> str:

@@ -1,5 +1,6 @@
 """What was understood of a dataset: counts, a contact sheet, and a quick check of the pairing."""
 
+import json
 from collections import Counter
 from pathlib import Path
 
@@ -8,31 +9,26 @@ from PIL import Image, ImageDraw, ImageFont
 
 from voxelsight.schemas.regions import EARLY, area_of
 from voxelsight.schemas.selection import NO_IMAGE, Selection, choose_sides
+from voxelsight.schemas.wording import counted
 from voxelsight.schemas.work import Summary
+from voxelsight_data.account import Account
 from voxelsight_data.arrays import NpyFile
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.duplicates import duplicates_across
-from voxelsight_data.thumbnails import RESOLUTION, read_thumbnails
+from voxelsight_data.evidence import (
+    CHECK_TRIALS,
+    CHECK_VOXELS,
+    CONVINCING,
+    is_far_better,
+    looks_of,
+    predictability,
+    standardised,
+)
+from voxelsight_data.thumbnails import read_thumbnails
 
-CHECK_TRIALS, CHECK_VOXELS = 800, 4000
-CONVINCING = 3.0  # standard errors
-
-
-def _predictability(responses: Array, looks: Array, stimuli: Array) -> float:
-    """How far above chance, in standard errors, ridge predicts `looks` of held-out stimuli."""
-    kernel = responses @ responses.T
-    predicted = np.empty_like(looks)
-    folds = np.unique(stimuli, return_inverse=True)[1] % 5
-    for held in (folds == fold for fold in np.unique(folds)):
-        system = kernel[np.ix_(~held, ~held)] + kernel.diagonal().mean() * np.eye(
-            (~held).sum(), dtype=np.float32
-        )
-        predicted[held] = kernel[np.ix_(held, ~held)] @ np.linalg.solve(
-            system, looks[~held] - looks[~held].mean(0)
-        )
-        predicted[held] -= predicted[held].mean(0)
-    matches = predicted @ (looks - looks.mean(0)).T
-    return float(matches.trace() / np.sqrt(2 * np.square(matches).sum() / len(looks) + 1e-12))
+LISTED = 1000  # dropped rows or voxels in a summary; dropped.json has them all
+ROW_CAUSES = ("rest_rows", "catch_trials", "excluded_trials", "nan_trials")
+VOXEL_CAUSES = ("nan_voxels", "constant_voxels")
 
 
 def check_pairing(folder: Path, dataset: Dataset, thumbnails: Array) -> list[str]:
@@ -42,22 +38,13 @@ def check_pairing(folder: Path, dataset: Dataset, thumbnails: Array) -> list[str
     if len(rows) < 40 or len(set(stimuli)) < 20 or NO_IMAGE in stimuli:
         return []
     file, step = NpyFile(folder / "responses.npy"), 1 + dataset.responses.shape[1] // CHECK_VOXELS
-    responses = np.concatenate(
-        [file[slice(row, row + 1), slice(None, None, step)] for row in rows]
-    ).astype(np.float64)
+    sample = np.concatenate([file[slice(row, row + 1), slice(None, None, step)] for row in rows])
     sessions = np.array(dataset.trials.session or [""] * len(dataset.responses))[rows]
-    for session in np.unique(sessions):
-        responses[sessions == session] -= responses[sessions == session].mean(0)
-    responses = (responses / (responses.std(0) + 1e-30)).astype(np.float32)
-    grey = thumbnails[stimuli].astype(np.float32)
-    maps = [grey, *(np.abs(np.gradient(grey, axis=axis)) for axis in (1, 2))]
-    cell = RESOLUTION // 8
-    looks = np.hstack([m.reshape(-1, 8, cell, 8, cell).mean((2, 4)).reshape(-1, 64) for m in maps])
-    looks = (looks - looks.mean(0)) / (looks.std(0) + 0.1)
-    as_given = _predictability(responses, looks, stimuli)
-    later = _predictability(responses[1:], looks[:-1], stimuli[:-1])
-    earlier = _predictability(responses[:-1], looks[1:], stimuli[1:])
-    if max(later, earlier) > max(CONVINCING + 1, 2 * as_given):
+    responses, looks = standardised(sample, sessions), looks_of(thumbnails[stimuli])
+    as_given = predictability(responses, looks, stimuli)
+    later = predictability(responses[1:], looks[:-1], stimuli[:-1])
+    earlier = predictability(responses[:-1], looks[1:], stimuli[1:])
+    if is_far_better(max(later, earlier), as_given):
         way = "before" if later > earlier else "after"
         return [
             f"Each response fits the image of the row {way} it far better than its own. Shifting "
@@ -90,9 +77,19 @@ def contact_sheet(images: Array, captions: list[tuple[int, str]], path: Path) ->
     sheet.save(path)
 
 
-def summarise(
-    folder: Path, dropped: dict[str, int], remarks: list[str], simulated: bool = False
-) -> Summary:
+def _losses(folder: Path, account: Account) -> Summary:
+    """What was dropped, by cause: how many, and which of the user's rows and voxels."""
+    rows, voxels = ({c: n for c, n in own.items() if n} for own in (account.rows, account.voxels))
+    (folder / "dropped.json").write_text(json.dumps({"rows": rows, "voxels": voxels}))
+    return {
+        "dropped": dict.fromkeys(VOXEL_CAUSES + ROW_CAUSES, 0)
+        | {cause: len(numbers) for cause, numbers in (rows | voxels).items()},
+        "dropped_rows": {cause: numbers[:LISTED] for cause, numbers in rows.items()},
+        "dropped_voxels": {cause: numbers[:LISTED] for cause, numbers in voxels.items()},
+    }
+
+
+def summarise(folder: Path, account: Account, simulated: bool = False) -> Summary:
     dataset = Dataset.open(folder)
     trials, rois = dataset.trials, dataset.voxels.rois
     counts = Counter(trials.split)
@@ -110,16 +107,19 @@ def summarise(
         outcome = (
             "That inflates the scores."
             if trials.overlap_allowed
-            else "Training leaves them out, unless you pass --allow-overlap."
+            else "Training leaves them out, unless you give `allow_overlap`."
         )
-        warnings.append(
-            f"{len(duplicates):,} training images are copies or near copies of test images, "
-            f"such as {train} of {test}. {outcome}"
+        copies = counted(
+            len(duplicates),
+            "training image is a copy or near copy of a test image",
+            "training images are copies or near copies of test images",
         )
+        warnings.append(f"{copies}, such as {train} of {test}. {outcome}")
     rows = sorted({*range(min(24, len(trials.split))), *range(len(trials.split))[-8:]})
+    names = dict(enumerate(trials.names)) | {NO_IMAGE: "no image"}
     captions = [
-        (s, f"row {row}, {trials.split[row]}\n{trials.names[s] if s != NO_IMAGE else 'no image'}")
-        for row in rows
+        (s, f"row {listed}, {trials.split[row]}\n{names[s]}")
+        for row, listed in zip(rows, trials.rows_of(rows), strict=True)
         for s in [trials.stimulus[row]]
     ]
     contact_sheet(dataset.images, captions, folder / "preview.png")
@@ -138,14 +138,10 @@ def summarise(
         "test_stimuli": len(shown["test"]),
         "trials_without_image": trials.stimulus.count(NO_IMAGE),
         "repeats": [min(repeats, default=0), max(repeats, default=0)],
-        **{
-            name: len(set(labels or []))
-            for name, labels in (
-                ("sessions", trials.session),
-                ("runs", trials.run),
-                ("categories", trials.category),
-            )
-        },
+        "sessions": account.sessions or len(set(trials.session or [])),
+        "sessions_corrected": bool(trials.session),
+        "runs": len(set(trials.run or [])),
+        "categories": len(set(trials.category or [])),
         "session_scaled": dataset.voxels.session_scaled,
         "rois": {name: len(columns) for name, columns in rois.items()},
         "areas": {
@@ -153,7 +149,8 @@ def summarise(
             for name in rois
             if (area := area_of(name))
         },
-        "dropped": dropped,
-        "notes": remarks,
+        **_losses(folder, account),
+        "unused": account.unused,
+        "notes": account.notes,
         "warnings": warnings,
     }

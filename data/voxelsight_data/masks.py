@@ -1,15 +1,22 @@
 """Masks and regions from their own files: binary masks, label atlases and codes."""
 
+import math
 import re
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.wording import counted
+from voxelsight_data.account import Account
 from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import CONTAINERS, open_container
 from voxelsight_data.dataset import Array
-from voxelsight_data.joining import hemisphere
+from voxelsight_data.grids import put_on_grid, resample
+from voxelsight_data.labels import distinct_parts, hemisphere
 from voxelsight_data.readers import imaging, spreadsheet
 from voxelsight_data.recording import Grid, Recording
 from voxelsight_data.sources import Source, reading
@@ -32,13 +39,34 @@ ATLASES = {
     ],
 }
 NOT_REGIONS = r"mapping_|fsaverage_space|\.(json|md|txt|tsv|ctab)$"
+NO_REGION = re.compile(r"unknown|\?+|medial.?wall|background|none|", re.IGNORECASE)
+MOST_CODES = 1000
 
 
-def _read(
-    source: Source, beside: list[Source], scratch: Scratch, recording: Recording
-) -> tuple[Array, Grid | None, dict[int, str]]:
-    """A map's values, flat, with its grid and its labels' names if it has them."""
-    affine, labels = None, {}
+@dataclass(frozen=True)
+class Map:
+    """A mask or an atlas."""
+
+    name: str
+    values: Array  # flat, in C order
+    grid: Grid | None = None
+    labels: dict[int, str] = field(default_factory=dict)  # the names of its codes
+
+
+def _read_label(source: Source, recording: Recording) -> Map:
+    """FreeSurfer's list of a region's vertices."""
+    side = recording.sides.get(hemisphere(source.name) or "?", slice(0, len(recording.ids)))
+    vertices = imaging.read_vertices(source)
+    if not 0 <= vertices.min() <= vertices.max() < side.stop - side.start:
+        raise InputError(
+            f"{source.name} lists the vertices {vertices.min():,} to {vertices.max():,}, but "
+            f"{recording.name} has {side.stop - side.start:,}.\nGive a label of the same surface."
+        )
+    return Map(source.name, np.isin(np.arange(side.stop - side.start), vertices).astype(float))
+
+
+def _read(source: Source, beside: list[Source], scratch: Scratch, recording: Recording) -> Map:
+    affine, frame, labels = None, "", {}
     with reading(source.name):
         if source.kind in imaging.KINDS:
             maps = imaging.read_maps(source, beside, scratch)
@@ -52,98 +80,163 @@ def _read(
                     "Put it on the responses' own, as `wb_command "
                     "-cifti-create-dense-from-template` does."
                 )
-            values, affine, labels = maps.values.whole()[..., 0], maps.affine, maps.labels
+            values = maps.values.whole()[..., 0]
+            affine, frame, labels = maps.affine, maps.frame, maps.labels
         elif source.kind in CONTAINERS:
             file = open_container(source, scratch)
-            values = file[file.choose(None, ("mask", "roi"), "mask")].whole()
+            array = file[file.choose(None, ("mask", "roi"), "mask")]
+            values = array.whole()
+            if file.matlab and recording.grid and array.length() == math.prod(recording.grid.shape):
+                values = values.reshape(recording.grid.shape, order="F")
+        elif source.name.endswith(".label"):
+            return _read_label(source, recording)
         else:
-            block = spreadsheet.read(source).blocks[0]
+            block = spreadsheet.read(source, ImportOptions(), Account()).blocks[0]
             values = block.read(0, block.trials)
     flat = np.nan_to_num(values.astype(np.float64)).ravel()
     # nibabel saves whole numbers with a slope if they came as floats, and 2 reads as 2.00000004.
     if (codes := flat.round()).any() and np.allclose(flat, codes, rtol=0, atol=0.01):
         flat = codes
-    return flat, Grid(values.shape, affine) if values.ndim == 3 else None, labels
+    is_volume = values.ndim == 3 and (affine is not None or values.size > max(values.shape))
+    return Map(source.name, flat, Grid(values.shape, affine, frame) if is_volume else None, labels)
 
 
-def _check_grid(source: Source, grid: Grid, recording: Recording) -> None:
-    ours = recording.grid
-    if ours is None or ours.shape != grid.shape:
-        raise InputError(
-            f"{source.name} is a {' x '.join(map(str, grid.shape))} volume, but {recording.name} "
-            f"has {recording.space}.\nResample it to the responses' grid, or give the --mask that "
-            "their columns came from."
-        )
-    if (
-        ours.affine is not None
-        and grid.affine is not None
-        and not np.allclose(ours.affine, grid.affine, atol=1e-2)
-    ):
-        raise InputError(
-            f"{source.name} and {recording.name} have the same shape but different affines.\n"
-            "Resample it to the responses' grid."
-        )
-
-
-def _per_voxel(source: Source, values: Array, grid: Grid | None, recording: Recording) -> Array:
-    if grid:
-        _check_grid(source, grid, recording)
-        return values[recording.ids]
-    side = recording.sides.get(hemisphere(source.name) or "?")
+def _per_voxel(found: Map, recording: Recording, account: Account) -> Array:
+    values = found.values
+    if found.grid:
+        return resample(found.name, values, found.grid, recording, account)
+    side = recording.sides.get(hemisphere(found.name) or "?")
     if side and len(values) == side.stop - side.start:
-        values = np.pad(
-            values, (side.start, max(s.stop for s in recording.sides.values()) - side.stop)
-        )
+        after = len(recording.ids) - side.stop
+        values = np.pad(values, (side.start, after), constant_values=-1)
     if len(values) != len(recording.ids):
         raise InputError(
-            f"{source.name} has {len(values):,} values, but {recording.name} has "
+            f"{found.name} has {len(values):,} values, but {recording.name} has "
             f"{len(recording.ids):,} voxels.\nIt needs one value for each voxel."
         )
     return values
 
 
-def add_regions(recording: Recording, name: str, upload: Source, scratch: Scratch) -> Recording:
-    """`name` may end in `:1+2` to take an atlas's codes. A folder's files keep their names."""
-    files, rois = scratch.unpack([upload], NOT_REGIONS), dict(recording.rois)
-    sources = [file for file in files if not imaging.is_second_half(file)]
-    for source in sources:
-        values, grid, labels = _read(source, files, scratch, recording)
-        values = _per_voxel(source, values, grid, recording)
-        own = name if len(sources) == 1 else re.sub(r"^[lr]h[._]", "", source.stem)
-        codes = [code for code in np.unique(values).tolist() if code > 0]
-        labels = labels or next(
-            (dict(enumerate(n, 1)) for atlas, n in ATLASES.items() if atlas in source.name), {}
+def _check_codes(found: Map, is_atlas: bool) -> None:
+    """Interpolation leaves an atlas's codes only within regions, and wrong ones between them."""
+    marked = found.values[found.values > 0]
+    whole = np.abs(marked - marked.round()) < 1e-4
+    # A map of probabilities or of statistics has no plateaus at whole numbers above 1.
+    is_atlas = is_atlas or (whole & (marked > 1)).sum() > 0.05 * len(marked)
+    if is_atlas and not whole.all():
+        raise InputError(
+            f"{found.name} is an atlas, but has {counted(int((~whole).sum()), 'value')} between "
+            "its codes, as interpolation leaves them.\n"
+            "Give the original atlas, or resample it by nearest neighbour."
         )
-        if picked := re.fullmatch(r"(.+):(\d+(?:\+\d+)*)", own):
-            found = {picked[1]: np.isin(values, [int(code) for code in picked[2].split("+")])}
-        elif (labels or 1 < len(codes) <= 1000) and all(code.is_integer() for code in codes):
-            found = {labels.get(int(code), f"{own}_{code:.0f}"): values == code for code in codes}
-            found |= {} if labels else {own: values > 0}
-        else:
-            found = {own: values > 0}
-        if len(sources) == 1 and not any(roi.any() for roi in found.values()):
+
+
+def _regions(found: Map, name: str, recording: Recording, account: Account) -> dict[str, Array]:
+    """`name` may end in `:1+2` to take an atlas's codes."""
+    known = (dict(enumerate(own, 1)) for atlas, own in ATLASES.items() if atlas in found.name)
+    labels, picked = found.labels or next(known, {}), re.fullmatch(r"(.+):(\d+(?:\+\d+)*)", name)
+    _check_codes(found, bool(picked or labels))
+    values = _per_voxel(found, recording, account)
+    if picked:
+        return {picked[1]: np.isin(values, [int(code) for code in picked[2].split("+")])}
+    lowest = 1 if NO_REGION.fullmatch(labels.get(0) or "") else 0
+    codes = [code for code in np.unique(values).tolist() if code > 0 or code == lowest]
+    if not all(code.is_integer() for code in codes):
+        account.note(f"{found.name} holds no codes, so its region is every voxel above 0.")
+    elif labels or 1 < len(codes) <= MOST_CODES:
+        rois = {labels.get(int(code), f"{name}_{code:.0f}"): values == code for code in codes}
+        return rois if labels else rois | {name: values > 0}
+    return {name: values > 0}
+
+
+def _names_in_folder(sources: list[Source]) -> list[str]:
+    """Each file's own name, or its folders' too where that is not enough. Hemispheres merge."""
+    stems = [re.sub(r"^[lr]h[._]", "", source.stem) for source in sources]
+    uses = Counter(zip(stems, (hemisphere(source.name) for source in sources), strict=True))
+    if max(uses.values()) == 1:
+        return stems
+    parts = distinct_parts(source.name for source in sources)
+    return [parts[source.name].replace("/", "_") for source in sources]
+
+
+def _maps(files: list[Source], scratch: Scratch, recording: Recording) -> Iterator[Map]:
+    for source in files:
+        if not imaging.is_second_half(source):
+            yield _read(source, files, scratch, recording)
+
+
+def _with_regions(
+    recording: Recording, name: str, files: list[Source], scratch: Scratch
+) -> Recording:
+    sources, rois = [f for f in files if not imaging.is_second_half(f)], dict(recording.rois)
+    names = [name] if len(sources) == 1 else _names_in_folder(sources)
+    for own, found in zip(names, _maps(files, scratch, recording), strict=True):
+        regions = _regions(found, own, recording, scratch.account)
+        if len(sources) == 1 and not any(roi.any() for roi in regions.values()):
             raise InputError(
-                f"The region {name} in {source.name} holds none of the voxels.\n"
+                f"The region {name} in {found.name} holds none of the voxels.\n"
                 "Check the file, and the codes if you gave any."
             )
-        rois |= {region: roi | rois.get(region, False) for region, roi in found.items()}
+        rois |= {region: roi | rois.get(region, False) for region, roi in regions.items()}
     return replace(recording, rois=rois)
 
 
-def locate(recording: Recording, upload: Source, scratch: Scratch) -> tuple[Recording, Array]:
-    """The recording placed in the mask's grid, and which of its voxels are inside the mask."""
-    files = scratch.unpack([upload])
-    sources = [file for file in files if not imaging.is_second_half(file)]
-    inside = np.zeros(len(recording.ids), bool)
-    for source in sources:  # one for each hemisphere, at most
-        values, grid, _ = _read(source, files, scratch, recording)
-        if grid and not recording.grid and (values > 0).sum() == len(recording.ids):
-            recording = replace(
-                recording, grid=grid, space=str(grid), ids=np.flatnonzero(values > 0)
-            )  # masked already
-        inside |= _per_voxel(source, values, grid, recording) > 0
-        if grid and recording.grid and recording.grid.affine is None:
-            recording = replace(recording, grid=grid, space=str(grid))
-    if not inside.any():
-        raise InputError(f"The mask {upload.name} holds no voxel above 0.")
-    return recording, inside
+def _check_regions(recording: Recording) -> None:
+    for name, roi in recording.rois.items():
+        if len(roi) != len(recording.ids):
+            raise InputError(
+                f"{recording.name}'s region {name} has {len(roi):,} values for "
+                f"{len(recording.ids):,} voxels.\nIt needs one value for each voxel."
+            )
+
+
+def fits(mask: Source | None, scratch: Scratch, recording: Recording) -> bool:
+    """Whether the recording has a column for each of the mask's cells, or for each inside it."""
+    if mask is None or mask.kind in ("zip", "tar"):
+        return False
+    values = _read(mask, [], scratch, recording).values
+    return len(recording.ids) in (len(values), (values > 0).sum())
+
+
+def apply(
+    recording: Recording,
+    mask: Source | None,
+    rois: list[tuple[str, Source]],
+    options: ImportOptions,
+    scratch: Scratch,
+) -> Recording:
+    """The recording with its regions, and with only the voxels inside the mask."""
+    _check_regions(recording)
+    account, columns = scratch.account, len(recording.ids)
+    regions = [(name, scratch.unpack([upload], NOT_REGIONS)) for name, upload in rois]
+    masks = list(_maps(scratch.unpack([mask]), scratch, recording)) if mask else []
+    if not recording.grid:
+        every = (found for _, files in regions for found in _maps(files, scratch, recording))
+        region = next((found for found in every if found.grid), None)
+        for found in masks or ([region] if region else []):
+            inside = found.values > 0
+            if (
+                found.grid
+                and inside.any()
+                and columns in (len(inside), inside.sum() if mask else 0)
+            ):
+                recording = put_on_grid(
+                    recording, found.grid, inside, bool(region), options, account
+                )
+    inside = np.zeros(columns, bool)
+    for found in masks:  # one for each hemisphere, at most
+        inside |= _per_voxel(found, recording, account) > 0
+        if (
+            found.grid
+            and recording.grid
+            and recording.grid.affine is None
+            and found.grid.affine is not None
+        ):
+            recording = replace(recording, grid=found.grid, space=str(found.grid))
+    if mask and not inside.any():
+        raise InputError(f"The mask {mask.name} holds no voxel above 0.")
+    for name, files in regions:
+        recording = _with_regions(recording, name, files, scratch)
+    if not mask and recording.grid and rois:  # the regions stand in for a mask
+        return recording.only(np.any(list(recording.rois.values()), axis=0))
+    return recording.only(inside) if mask else recording

@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from voxelsight_data.dataset import Array
+from voxelsight_data.labels import plain
 
 COINCIDING = 0.1  # of the usual gap between trials
+SHUFFLED = 0.25  # the share of steps back in time that no list of runs would have
 
 
 def clocks(columns: Mapping[str, Sequence[str]], trials: int) -> list[tuple[str, str]]:
@@ -19,7 +21,16 @@ def clocks(columns: Mapping[str, Sequence[str]], trials: int) -> list[tuple[str,
 
 def _seconds(cell: str) -> float:
     """1204.75, also when it is written 1204,75 or 1,204.75 or 1.204,75 or 1 204,75."""
-    return float(re.sub(r"[\s.,](?=\d{3}[.,])|\s", "", cell).replace(",", "."))
+    bare = re.sub(r"[\s.,'\u2019](?=\d{3}[.,])|\s", "", plain(cell))
+    return float(bare.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+
+
+def _in_seconds(cells: Sequence[str]) -> Array | None:
+    try:
+        onsets = np.array([_seconds(cell) for cell in cells])
+    except ValueError:
+        return None
+    return onsets if len(onsets) and np.isfinite(onsets).all() else None
 
 
 def _on_one_clock(onsets: Array) -> bool:
@@ -27,16 +38,21 @@ def _on_one_clock(onsets: Array) -> bool:
     if (np.diff(onsets) >= 0).all():
         return True
     gaps = np.diff(np.sort(onsets))
-    return bool(gaps.min() > COINCIDING * np.median(gaps))
+    shuffled = (np.diff(onsets) < 0).mean() > SHUFFLED and gaps.min() > 0
+    return bool(shuffled or gaps.min() > COINCIDING * np.median(gaps))
+
+
+def order_in_time(cells: Sequence[str]) -> list[int] | None:
+    """The places of one run's onsets from the first to the last, if they can say."""
+    onsets = _in_seconds(cells)
+    if onsets is None or not _on_one_clock(onsets):
+        return None
+    return [int(place) for place in np.argsort(onsets, kind="stable")]
 
 
 def read_onsets(columns: Mapping[str, Sequence[str]]) -> list[float] | None:
     """Seconds into each trial's run, or None unless they put every run's trials in order."""
-    try:
-        onsets = np.array([_seconds(cell) for cell in columns.get("onset", [])])
-    except ValueError:
-        return None
-    if not (len(onsets) and np.isfinite(onsets).all()):
+    if (onsets := _in_seconds(columns.get("onset", []))) is None:
         return None
     rows_of = defaultdict(list)
     for row, clock in enumerate(clocks(columns, len(onsets))):

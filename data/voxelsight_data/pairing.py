@@ -1,16 +1,21 @@
 """Which image each trial saw."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection
+from itertools import product
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import IMAGE_ENDINGS
 from voxelsight.schemas.selection import NO_IMAGE
+from voxelsight.schemas.wording import counted
+from voxelsight_data.archives import without_archive_ending
+from voxelsight_data.labels import plain
 from voxelsight_data.pictures import Pictures
-from voxelsight_data.trial_table import Table
+from voxelsight_data.table import Table
 
 WHOLE = re.compile(r"(\d{1,18})([.,]0+)?")
+NO_STIMULUS = {"", "-1"}
 
 
 def bare(name: str) -> str:
@@ -24,56 +29,95 @@ def horikawa_name(label: str) -> str | None:
     return f"n{int(found[1]):08}_{round(float(f'0.{found[2]}') * 1e6)}" if found else None
 
 
-def _spellings(name: str) -> list[str]:
-    """Ways to name a file, the most exact first."""
-    parts = (
-        unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
-    )  # macOS decomposes accents
-    tails = ["/".join(parts[i:]) for i in range(len(parts))]
-    number = WHOLE.fullmatch(bare(parts[-1]))
-    return [
-        *tails,
-        *(f"\0{bare(tail).casefold()}" for tail in tails),
-        *([f"\1{int(number[1])}"] if number else []),
-    ]
+def are_numbers(cells: Collection[str]) -> bool:
+    labels = set(cells) - NO_STIMULUS
+    return bool(labels) and all(WHOLE.fullmatch(plain(label)) for label in labels)
 
 
-def match_names(labels: set[str], names: list[str], folder: str, table: str) -> dict[str, int]:
-    """The row of `names` for each label that has one."""
-    files = defaultdict(list)
-    for row, name in enumerate(names):
-        for spelling in _spellings(name):
-            files[spelling].append(row)
+def _parts(name: str) -> tuple[tuple[str, ...], list[str]]:
+    """A path's folders, and the ways to spell its last part, the most exact first."""
+    *folders, leaf = plain(name).replace("\\", "/").split("/")  # macOS decomposes accents
+    number = WHOLE.fullmatch(bare(leaf))
+    spellings = [leaf, f"\0{bare(leaf).casefold()}", *([f"\1{int(number[1])}"] if number else [])]
+    own = (without_archive_ending(folder).casefold() for folder in folders)
+    return tuple(folder for folder in own if folder.strip(".")), spellings
+
+
+def _tails(folders: tuple[str, ...]) -> list[tuple[str, ...]]:
+    return [folders[start:] for start in range(len(folders) + 1)]
+
+
+def _without_stand_ins(found: dict[str, tuple[int, int]], names: list[str]) -> dict[str, int]:
+    """`found` has each label's row of `names`, and the number of folders on which they agree.
+
+    Where they part, `stim/a.png` may well be `images/a.png`. But `house/1.png` is not `face/1.png`
+    if there are images in `house`, if the table knows `face`, or if both would get one file.
+    """
+    if not any("/" in label or "\\" in label for label in found):
+        return {label: row for label, (row, _) in found.items()}
+
+    def parting(path: str, depth: int) -> str | None:
+        folders = _parts(path)[0]
+        return folders[-1 - depth] if len(folders) > depth else None
+
+    here = {folder for name in names for folder in _parts(name)[0]}
+    listed = {folder for label in found for folder in _parts(label)[0]}
+    claims = defaultdict(set)
+    for label, (row, depth) in found.items():
+        if not depth and (folder := parting(label, depth)):
+            claims[row].add(folder)
     rows = {}
-    for label in sorted(labels):
-        spellings = _spellings(label) + _spellings(horikawa_name(label) or label)
-        found = next((files[spelling] for spelling in spellings if spelling in files), [])
-        if len(found) > 1:
-            raise InputError(
-                f"{table}'s stimulus {label} matches both {names[found[0]]} and {names[found[1]]} "
-                f"in {folder}.\n"
-                "Give its folder and its ending in the table, or remove one of the files."
-            )
-        if found:
-            rows[label] = found[0]
+    for label, (row, depth) in found.items():
+        wanted, actual = parting(label, depth), parting(names[row], depth)
+        is_other = wanted and actual and (wanted in here or actual in listed)
+        if not (is_other or len(claims[row]) > 1):
+            rows[label] = row
     return rows
 
 
-def _by_number(
-    numbers: dict[str, int], pictures: Pictures, table: str, first: int | None
+def match_names(labels: set[str], names: list[str], folder: str, table: str) -> dict[str, int]:
+    """The row of `names` for each label that has one: that which shares most of its folders."""
+    files = defaultdict(list)
+    for row, name in enumerate(names):
+        folders, spellings = _parts(name)
+        for key in product(_tails(folders), spellings):
+            files[key].append(row)
+    found, doubtful = {}, {}
+    for label in sorted(labels):
+        folders, spellings = _parts(label)
+        if other := horikawa_name(label):
+            spellings += _parts(other)[1]
+        if best := next((k for k in product(_tails(folders), spellings) if k in files), None):
+            found[label] = files[best][0], len(best[0])
+            if len(files[best]) > 1:
+                doubtful[label] = files[best]
+    rows = _without_stand_ins(found, names)
+    for label in (label for label in doubtful if label in rows):
+        first, second, *_ = (names[row] for row in doubtful[label])
+        raise InputError(
+            f"{table}'s stimulus {label} matches both {first} and {second} in {folder}.\n"
+            "Give its folder and its ending in the table, or remove one of the files."
+        )
+    return rows
+
+
+def by_number(
+    labels: set[str], count: int, owner: str, table: str, first: int | None
 ) -> dict[str, int]:
-    low, high, count = min(numbers.values()), max(numbers.values()), len(pictures.names)
+    """Each label's place among `owner`'s `count` images, which are numbered from `first`."""
+    numbers = {label: int(found[1]) for label in labels if (found := WHOLE.fullmatch(plain(label)))}
+    low, high = min(numbers.values()), max(numbers.values())
     if first is None and low > 0 and high < count:
         raise InputError(
-            f"{table} numbers its stimuli {low:,} to {high:,}, and {pictures.label} has {count:,} "
-            "images, so the first could be 0 or 1.\nSay which with --count-from."
+            f"{table} numbers its stimuli {low:,} to {high:,}, and {owner} has {count:,} "
+            "images, so the first could be 0 or 1.\nSay which with `count_from`."
         )
     first = int(low > 0) if first is None else first
     if low < first or high - first >= count:
         raise InputError(
-            f"{table} numbers its stimuli {low:,} to {high:,}, but {pictures.label} has images "
+            f"{table} numbers its stimuli {low:,} to {high:,}, but {owner} has images "
             f"{first} to {count - 1 + first:,}.\n"
-            "Give every image, or say where the numbers start with --count-from."
+            "Give every image, or say where the numbers start with `count_from`."
         )
     return {label: number - first for label, number in numbers.items()}
 
@@ -85,31 +129,31 @@ def match_stimuli(
     if table is None or "stimulus" not in table.columns:
         if len(pictures.names) != trials:
             raise InputError(
-                f"There are {trials:,} trials, but {pictures.label} has {len(pictures.names):,} "
-                "images.\nGive one image for each trial, or a table with a `stimulus` column as "
-                "--trials."
+                f"There are {counted(trials, 'trial')}, but {pictures.label} has "
+                f"{counted(len(pictures.names), 'image')}.\nGive one image for each trial, or a "
+                "table with a `stimulus` column as `trials`."
             )
         return list(range(trials))
-    labels = set(table.columns["stimulus"]) - {"", "-1"}
-    numbers = {label: int(found[1]) for label in labels if (found := WHOLE.fullmatch(label))}
-    all_numbers = bool(labels) and len(numbers) == len(labels)
+    labels = set(table.columns["stimulus"]) - NO_STIMULUS
+    all_numbers = are_numbers(labels)
     first = table.count_from if count_from is None else count_from
     rows = (
         {}
-        if pictures.numbered or (all_numbers and count_from is not None)
+        if all_numbers and (pictures.numbered or count_from is not None)
         else match_names(labels, pictures.names, pictures.label, table.name)
     )
     if all_numbers and not rows:  # numbers that name some files are names, and the rest are missing
-        rows = _by_number(numbers, pictures, table.name, first)
+        rows = by_number(labels, len(pictures.names), pictures.label, table.name, first)
     if missing := sorted(labels - rows.keys()):
         remedy = (
-            "If the numbers are places in the files' order, say so with --count-from."
+            "If the numbers are places in the files' order, say so with `count_from`."
             if all_numbers
-            else "Add the images, or correct the names."
+            else "Add the images, or correct the names and their folders."
         )
         raise InputError(
-            f"{table.name} names {len(missing):,} stimuli that {pictures.label} lacks, such as "
-            f"{missing[0]}. It has names like {pictures.names[0]}.\n{remedy}"
+            f"{table.name} names {counted(len(missing), 'stimulus', 'stimuli')} that "
+            f"{pictures.label} lacks, such as {missing[0]}. It has names like "
+            f"{pictures.names[0]}.\n{remedy}"
         )
     return [rows.get(label, NO_IMAGE) for label in table.columns["stimulus"]]
 

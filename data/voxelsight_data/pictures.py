@@ -12,10 +12,11 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import Fit
-from voxelsight_data import limits
+from voxelsight_data import depths, limits
 from voxelsight_data.archives import Member
 from voxelsight_data.arrays import Lazy
 from voxelsight_data.dataset import Array
+from voxelsight_data.depths import Span
 from voxelsight_data.sources import reading
 
 GROUND = (128, 128, 128)  # behind transparency and padding
@@ -27,7 +28,11 @@ PARALLEL_FROM = 3000  # images; starting processes takes half a second
 class Pictures(Protocol):
     label: str
     names: list[str]
-    numbered: bool  # the names are only row numbers
+    origins: list[str]  # each one's file, which its array's other images share
+    numbered: bool  # a number stands for a row, and never for a name
+
+    def measure(self, rows: list[int], bit_depth: int | None) -> str:
+        """Settle what is black and white in those images. Returns a remark on it, or ""."""
 
     def size(self, row: int) -> tuple[int, int]: ...
 
@@ -60,15 +65,18 @@ def _open(name: str, content: bytes) -> Image.Image:
     return image
 
 
-def _decode(name: str, content: bytes, side: int, fit: Fit) -> Array:
+def _decode(name: str, content: bytes, side: int, fit: Fit, spans: dict[bool, Span]) -> Array:
     with reading(name):
         image = _open(name, content)
+        # Pillow would clip these, or keep only their high bytes.
+        if image.mode.startswith(("I", "F")) or (
+            spans.get(False, depths.FULL) != depths.FULL and depths.is_deep_colour(image)
+        ):
+            values = np.asarray(depths.deep_values(lambda: _open(name, content)))
+            span = spans.get(values.dtype.kind == "f") or depths.span_of(values.min(), values.max())
+            image = depths.flattened(image, values, span)
         image.draft(None, (side, side))  # a large JPEG can be decoded at a fraction of its size
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):  # Pillow would clip these rather than scale them
-            values = np.asarray(image)
-            top = 65535 if image.mode.startswith("I") else 1 if values.max() <= 1 else 255
-            image = Image.fromarray(np.rint(values * (255 / top)).clip(0, 255).astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(
                 Image.new("RGBA", image.size, GROUND), image.convert("RGBA")
@@ -76,8 +84,10 @@ def _decode(name: str, content: bytes, side: int, fit: Fit) -> Array:
         return squared(image if image.mode == "RGB" else image.convert("RGB"), side, fit)
 
 
-def _decode_batch(files: list[tuple[str, bytes]], side: int, fit: Fit) -> Array:
-    return np.stack([_decode(name, content, side, fit) for name, content in files])
+def _decode_batch(
+    files: list[tuple[str, bytes]], side: int, fit: Fit, spans: dict[bool, Span]
+) -> Array:
+    return np.stack([_decode(name, content, side, fit, spans) for name, content in files])
 
 
 class ImageFiles:
@@ -85,7 +95,8 @@ class ImageFiles:
 
     def __init__(self, label: str, members: list[Member]) -> None:
         self.label, self.members = label, members
-        self.names = [member.name for member in members]
+        self.names = self.origins = [member.name for member in members]
+        self.spans: dict[bool, Span] = {}  # of deep images, by whether they hold floats
 
     def _content(self, row: int) -> tuple[str, bytes]:
         member = self.members[row]
@@ -93,6 +104,33 @@ class ImageFiles:
         limits.check(name, member.size, limits.IMAGE_BYTES, "bytes")
         with reading(name), member.open() as file:
             return name, file.read()
+
+    def _deep_values(self, row: int) -> Array | None:
+        member = self.members[row]
+        if member.name.lower().endswith((".jpg", ".jpeg")):
+            return None
+        with reading(f"{member.name} in {self.label}"):
+            with member.open() as file:
+                if not depths.may_be_deep(file):
+                    return None
+            name, content = self._content(row)
+            return depths.deep_values(lambda: _open(name, content))
+
+    def measure(self, rows: list[int], bit_depth: int | None) -> str:
+        """One span serves all the images, so that a dark one stays dark."""
+        if bit_depth:
+            self.spans = {False: (0, 2**bit_depth - 1)}
+            return ""
+        extremes: dict[bool, list[float]] = {}
+        for values in (own for own in map(self._deep_values, rows) if own is not None):
+            is_float = values.dtype.kind == "f"
+            own = [*extremes.get(is_float, []), float(values.min()), float(values.max())]
+            extremes[is_float] = [min(own), max(own)]
+            self.spans[is_float] = depths.span_of(*extremes[is_float])
+            if self.spans[is_float] == depths.FULL:
+                break
+        span = next((span for span in self.spans.values() if span != depths.FULL), None)
+        return f"{depths.describe(span)}; `bit_depth` chooses." if span else ""
 
     def size(self, row: int) -> tuple[int, int]:
         name, content = self._content(row)
@@ -105,7 +143,9 @@ class ImageFiles:
         )
         cores = min(joblib.cpu_count(), 16) if len(rows) >= PARALLEL_FROM else 1
         pool = joblib.Parallel(cores, return_as="generator", batch_size=1, pre_dispatch=3 * cores)
-        yield from pool(joblib.delayed(_decode_batch)(batch, side, fit) for batch in batches)
+        yield from pool(
+            joblib.delayed(_decode_batch)(batch, side, fit, self.spans) for batch in batches
+        )
 
 
 @dataclass(frozen=True)
@@ -115,6 +155,7 @@ class Stack:
     array: Lazy
     axis: int = 0
     column_major: bool = False
+    origin: str = ""
 
     def __len__(self) -> int:
         return self.array.shape[self.axis]
@@ -133,14 +174,13 @@ class Stack:
 class ImageArrays:
     numbered = True
 
-    def __init__(
-        self, label: str, stacks: list[Stack], span: tuple[float, float] | None = None
-    ) -> None:
+    def __init__(self, label: str, stacks: list[Stack], span: Span | None = None) -> None:
         """`span` is the values of black and white, where the format fixes them."""
         self.label, self.stacks = label, stacks
         limits.check(label, sum(map(len, stacks)), limits.MEMBERS, "images")
         self.rows = [(stack, row) for stack in stacks for row in range(len(stack))]
         self.names = [str(row) for row in range(len(self.rows))]
+        self.origins = [stack.origin for stack, _ in self.rows]
         for stack in stacks:
             limits.check(
                 label,
@@ -164,32 +204,27 @@ class ImageArrays:
             )
         return image
 
-    def _find_span(self) -> tuple[float, float]:
+    def _find_span(self) -> Span:
         sample = map(self._image, range(0, len(self.rows), 1 + len(self.rows) // 2000))
         lows, highs = zip(
             *((float(image.min()), float(image.max())) for image in sample), strict=True
         )
-        low, high = min(lows), max(highs)
-        usual = [(0, 1), (-0.5, 0.5), (-1, 1), (0, 255), (0, 65535)]
-        # Resampling overshoots a little.
-        return next(
-            ((a, b) for a, b in usual if low >= a - 0.001 * b and high <= 1.001 * b),
-            (low, max(high, low + 1e-9)),
+        return depths.span_of(min(lows), max(highs))
+
+    def measure(self, rows: list[int], bit_depth: int | None) -> str:
+        self.span = (0, 2**bit_depth - 1) if bit_depth else self.span
+        return (
+            "" if bit_depth or self.span in ((0, 1), (0, 255)) else f"{depths.describe(self.span)}."
         )
 
     def size(self, row: int) -> tuple[int, int]:
         return self._image(row).shape[1], self._image(row).shape[0]
 
     def read(self, rows: list[int], side: int, fit: Fit) -> Iterator[Array]:
-        black, white = self.span
         for row in rows:
             image = self._image(row)
             if image.dtype != np.uint8 or self.span != (0, 255):
-                image = (
-                    np.rint((image.astype(np.float32) - black) * (255 / (white - black)))
-                    .clip(0, 255)
-                    .astype(np.uint8)
-                )
+                image = depths.to_bytes(image, self.span)
             picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).convert(
                 "RGBA"
             )

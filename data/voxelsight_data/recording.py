@@ -1,7 +1,7 @@
 """What a reader makes of one file, before it is paired, cleaned and split."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +11,10 @@ from voxelsight_data import limits
 from voxelsight_data.arrays import Lazy
 from voxelsight_data.dataset import Array, pixel_hash
 from voxelsight_data.pictures import Pictures
-from voxelsight_data.trial_table import Table
+from voxelsight_data.sources import reading
+from voxelsight_data.table import Table
+
+PIECE_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,20 @@ class Block:
     trials: int
     width: int  # values that are read for each trial, which may be more than are returned
     read: Callable[[int, int], Array]  # (start, stop) to (trials, voxels)
+    labels: tuple[str, ...] = ()  # each trial's name in the file, such as its regressor's
 
 
 @dataclass(frozen=True)
 class Grid:
     shape: tuple[int, ...]
     affine: Array | None = None
+    frame: str = ""  # where the affine leads, if the header says: scanner, aligned or template
+
+    def coincides(self, other: "Grid") -> bool:
+        """As far as can be told: a grid with no affine may lie anywhere."""
+        if self.affine is None or other.affine is None:
+            return self.shape == other.shape
+        return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-2)
 
     def __str__(self) -> str:
         place = (
@@ -45,17 +56,52 @@ class Recording:
     rois: dict[str, Array] = field(default_factory=dict)  # each (voxels,) bool
     table: Table | None = None
     pictures: Pictures | None = None
-    grid: Grid | None = None  # if set, `ids` are its cells in C order
+    grid: Grid | None = None  # if set, `ids` are its cells, numbered in C order
     turned: "Recording | None" = (
         None  # the other way round, if the file does not say which is right
     )
     sides: dict[str, slice] = field(default_factory=dict)  # the ids of each hemisphere
     layout: str = ""  # which brain points a CIFTI file holds
     raw: bool = False  # it could be a time series
+    upright: bool = False  # it is `turned` only if its trials would not fit otherwise
+    matlab: bool = False  # so its columns may run through a volume with x changing fastest
 
     @property
     def trials(self) -> int:
         return sum(block.trials for block in self.blocks)
+
+    def files(self) -> list[str]:
+        """Each trial's file."""
+        return [block.name for block in self.blocks for _ in range(block.trials)]
+
+    def tags(self) -> list[str]:
+        """Each trial's file, with the trial's own name there if it has one."""
+        return [
+            f"{block.name} {label}".strip()
+            for block in self.blocks
+            for label in block.labels or [""] * block.trials
+        ]
+
+    def pieces(self) -> Iterator[Array]:
+        """Every trial in turn, as float32 arrays (trials, voxels) of a bounded size."""
+        for block in self.blocks:
+            step = max(1, PIECE_VALUES // block.width)
+            for start in range(0, block.trials, step):
+                with reading(block.name), np.errstate(over="ignore", invalid="ignore"):
+                    piece = block.read(start, min(start + step, block.trials))
+                    piece = piece.astype(np.float32, copy=False)
+                yield piece
+
+    def sample(self, voxels: int) -> Array:
+        """Every trial of at most so many of the voxels that hold values, with 0 for NaN."""
+        parts, chosen = [], None
+        for piece in self.pieces():
+            piece = np.nan_to_num(piece, posinf=0, neginf=0)
+            if chosen is None:
+                chosen = np.flatnonzero(piece.any(0) | ~piece.any())
+                chosen = chosen[:: 1 + len(chosen) // voxels]
+            parts.append(piece[:, chosen])
+        return np.concatenate(parts)
 
     def only(self, kept: Array) -> "Recording":
         """Just those voxels."""

@@ -1,11 +1,20 @@
 """Which side of the split each trial is on."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, Trials, hold_out
-from voxelsight_data.trial_table import SPLITS
+from voxelsight.schemas.wording import some
+from voxelsight_data.columns import NO_COLUMN, Columns, column_key
+from voxelsight_data.labels import SPLITS, side_of, sides_in
+from voxelsight_data.table import Table
+
+MARKS = re.compile(r"(?:is|in)?(train|test)(?:ing)?(?:set|trials?|mask|idx)?")
+TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes"), True)
+TRUTHS |= dict.fromkeys(("0", "0.0", "false", "no"), False)
 
 
 def _default_test(trials: Trials, rows: list[int]) -> set[int]:
@@ -19,37 +28,108 @@ def _default_test(trials: Trials, rows: list[int]) -> set[int]:
     return test if enough else test | set(tenth)
 
 
-def split_trials(
-    trials: Trials, given: list[str] | None, name: str, options: ImportOptions
-) -> list[Any]:
+def may_split(header: str, cell: str) -> bool:
+    """Whether a column with that header and that cell could make a split."""
+    return bool(
+        side_of(cell) or (cell.casefold() in TRUTHS and MARKS.fullmatch(column_key(header)))
+    )
+
+
+def _marks(header: str, cells: list[str]) -> list[str] | None:
+    """The sides in a column such as `is_test`, of 0 and 1."""
+    named = MARKS.fullmatch(column_key(header))
+    truths = {cell: TRUTHS.get(cell.casefold()) for cell in set(cells) - {""}}
+    if not named or set(truths.values()) != {True, False}:
+        return None
+    return [
+        cell and ("test" if truths[cell] == (named[1] == "test") else "train") for cell in cells
+    ]
+
+
+def split_columns(table: Table) -> Columns:
+    """Every column that makes a split, with each row's side. A rest or a catch trial needs none."""
+    found, stated = {}, {"split", "stimulus"} & table.columns.keys() - table.headers.keys()
+    for header, cells in (table.given | {own: table.columns[own] for own in stated}).items():
+        first = next((c for c, role in zip(cells, table.roles, strict=True) if c and not role), "")
+        if not may_split(header, first):
+            continue
+        cells = [
+            "" if role and not side_of(cell) else cell
+            for cell, role in zip(cells, table.roles, strict=True)
+        ]
+        if sides := _marks(header, cells) or sides_in(cells):
+            found[header] = sides
+    return found
+
+
+def infer_split(
+    table: Table, image_names: list[str], options: ImportOptions
+) -> tuple[str, list[str]] | None:
+    """The split that a table makes without a `split` column, and what in it does so.
+
+    `image_names` has each row's image, or "" for none.
+    """
+    names = {"table names": [origin.file for origin in table.origins], "image names": image_names}
+    found = split_columns(replace(table, given=table.given | names))
+    seen = [row for row, name in enumerate(image_names) if name and not table.roles[row]]
+    found = {header: own for header, own in found.items() if all(own[row] for row in seen)}
+    if chosen := options.columns.get("split"):
+        found = {h: own for h, own in found.items() if column_key(h) == column_key(chosen)}
+        if not found and column_key(chosen) != NO_COLUMN:
+            raise InputError(
+                f"{table.name} has no column {chosen} that gives each trial train or test."
+            )
+    if len({tuple(own[row] == "test" for row in seen) for own in found.values()}) > 1:
+        first, *others = found
+        raise InputError(
+            f"The training and test trials of {table.name} differ between its {first} and its "
+            f"{some(others)}.\nSay which holds, as with `columns.split={column_key(first)}`, or "
+            "use neither with `columns.split=none`."
+        )
+    if not found:
+        return None
+    header, sides = next(iter(found.items()))
+    of_image = {image_names[row]: sides[row] for row in seen}
+    if options.new_trials and not any(image_names):
+        return header, sides
+    return header, [
+        side or of_image.get(name, "train") if name else "test"
+        for side, name in zip(sides, image_names, strict=True)
+    ]
+
+
+def split_trials(trials: Trials, table: Table, options: ImportOptions) -> list[Any]:
+    """`table` has a row for each of the trials."""
     seen = [row for row, stimulus in enumerate(trials.stimulus) if stimulus != NO_IMAGE]
-    if given is None:
+    if not any(table.cells("split")):
         train = set() if options.new_trials else set(seen) - _default_test(trials, seen)
         return ["train" if row in train else "test" for row in range(len(trials.stimulus))]
-    split, side_of = [], dict[int, str]()
-    for row, (stimulus, cell) in enumerate(zip(trials.stimulus, given, strict=True)):
+    split, first_side = [], dict[int, str]()
+    for row, (stimulus, cell) in enumerate(zip(trials.stimulus, table.cells("split"), strict=True)):
         side = SPLITS.get(cell.casefold(), "test" if stimulus == NO_IMAGE and not cell else None)
         if side is None:
             raise InputError(
-                f"{name} gives trial {row:,} the split {cell!r}.\n"
+                f"{table.where(row)} has the split {cell!r}.\n"
                 "Each trial's must be train, validation, test or exclude."
             )
         if stimulus == NO_IMAGE and side != "test" and options.new_trials:
             side = "exclude"
         elif stimulus == NO_IMAGE and side != "test":
             raise InputError(
-                f"Trial {row:,} (from 0) of {name} is marked {side}, but has no image.\n"
-                "Give its stimulus and --images, or mark it `test` or `exclude`."
+                f"{table.where(row)} is marked {side}, but has no image.\n"
+                "Give its stimulus and `images`, or mark it `test` or `exclude`."
             )
         if (
             stimulus != NO_IMAGE
-            and side_of.setdefault(stimulus, side) != side
+            and first_side.setdefault(stimulus, side) != side
             and not options.allow_overlap
         ):
             raise InputError(
-                f"{name} puts the image {trials.names[stimulus]}, or an equal one, in both "
-                f"{side_of[stimulus]} and {side}, which would inflate every score.\n"
-                "Keep its repeats on one side, or say that you mean it with --allow-overlap."
+                f"{table.name} puts the image {trials.names[stimulus]}, or an equal one, in both "
+                f"{first_side[stimulus]} and {side}, which would inflate every score.\n"
+                "Keep its repeats on one side, or say that you mean it with `allow_overlap`. If "
+                f"its {table.headers.get('split', 'split')} should not decide, give "
+                "`columns.split=none`."
             )
         split.append(side)
     return split

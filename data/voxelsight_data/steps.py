@@ -13,7 +13,9 @@ from voxelsight.schemas.options import (
 )
 from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data import importing
+from voxelsight_data.account import Account
 from voxelsight_data.archives import scratch_beside
+from voxelsight_data.contents import Uploads
 from voxelsight_data.dataset import ImageSet, save_names
 from voxelsight_data.drawing import draw_stimuli
 from voxelsight_data.duplicates import find_duplicates
@@ -45,14 +47,12 @@ def import_dataset(work: Work[ImportOptions]) -> Summary:
     files, images, trials, masks = (
         _sources(work.all(slot)) for slot in ("files", "images", "trials", "mask")
     )
-    uploads = importing.Uploads(
+    uploads = Uploads(
         files, images, trials, next(iter(masks), None), list(zip(names, rois, strict=True))
     )
     with scratch_beside(work.out) as scratch:
-        dropped, remarks = importing.import_dataset(
-            uploads, work.options, work.out, scratch, work.monitor
-        )
-    return summarise(work.out, dropped, remarks) | _hashes(work.inputs)
+        importing.import_dataset(uploads, work.options, work.out, scratch, work.monitor)
+    return summarise(work.out, scratch.account) | _hashes(work.inputs)
 
 
 def _finish_images(out: Path, names: list[str]) -> Summary:
@@ -68,8 +68,10 @@ def import_images(work: Work[ImageSetOptions]) -> Summary:
             _sources(work.all("files")), ImportOptions(**work.options.model_dump()), scratch
         )
         rows = list(range(len(pictures.names)))
-        remarks = write_images(pictures, rows, work.out / "images.npy", work.options, work.monitor)
-    return _finish_images(work.out, pictures.names) | {"notes": remarks} | _hashes(work.inputs)
+        path = work.out / "images.npy"
+        write_images(pictures, rows, path, work.options, work.monitor, scratch.account)
+    remarks = {"notes": scratch.account.notes, "unused": scratch.account.unused}
+    return _finish_images(work.out, pictures.names) | remarks | _hashes(work.inputs)
 
 
 def draw_images(work: Work[DrawOptions]) -> Summary:
@@ -100,6 +102,5 @@ def simulate_subject(work: Work[SimulateOptions]) -> Summary:
     else:
         images, labels = draw_stimuli(count, options.size, rng)
     simulate(images, labels, options, work.seed).save(work.out)
-    return summarise(
-        work.out, {}, ["This subject is simulated. No brain made these responses."], simulated=True
-    )
+    account = Account(["This subject is simulated. No brain made these responses."])
+    return summarise(work.out, account, simulated=True)

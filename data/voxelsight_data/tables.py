@@ -1,44 +1,27 @@
 """Tables as people save them: CSV, TSV and xlsx."""
 
 import csv
+import io
 import re
 import zipfile
 from collections.abc import Iterator
 
 import openpyxl
+from bs4 import UnicodeDammit
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data import limits
+from voxelsight_data.account import Account
 from voxelsight_data.arrays import text
+from voxelsight_data.columns import is_image, known_in
 from voxelsight_data.sources import Source, reading
 
 Rows = list[tuple[int, list[str]]]  # each row's line number, and its cells
-# Our name for a column, and the names that it goes by, the most trusted first.
-COLUMNS = {
-    "stimulus": (
-        "stimulus", "stim_file", "stimulus_name", "stimulus_file", "image", "image_name",
-        "image_file", "filename", "file_name", "file", "stimulus_id", "stim_id", "image_id", "stim",
-        "stimuli",
-    ),
-    "split": ("split", "partition", "set"),
-    "session": ("session", "ses"),
-    "run": ("run",),
-    "category": ("category", "class", "label", "category_index"),
-    "event": ("event_type", "trial_type"),
-    "condition": ("condition",),
-    "trial_type": ("trial_type",),
-    "onset": ("onset",),
-}  # fmt: skip
-KNOWN = {name for names in COLUMNS.values() for name in names}
 HEADER_WITHIN = 30
-
-
-def column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.casefold().strip("#* "))
-
-
-def known_in(cells: list[str]) -> int:
-    return len(KNOWN.intersection(map(column_name, cells)))
+SUMMARY = re.compile(
+    r"((grand|sub) ?)?(totals?|sum(me|ma)?|mean|average|avg|median|count|sd|std|gesamt)\b[^./\\_]*",
+    re.IGNORECASE,
+)
 
 
 def _split(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -48,14 +31,8 @@ def _split(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 def _text_rows(source: Source) -> Rows:
     limits.check(source.name, source.path.stat().st_size, limits.TEXT_BYTES, "bytes")
-    try:
-        content = source.path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{source.name} is neither UTF-8 text nor a format that we read.\n"
-            "If it is a table, save it as CSV UTF-8 or as .xlsx."
-        ) from error
-    lines = [line + "\n" for line in content.split("\n")]
+    content = UnicodeDammit(source.path.read_bytes(), user_encodings=["utf-8", "cp1252"])
+    lines = list(io.StringIO(content.unicode_markup, newline=None))
 
     def fit(delimiter: str) -> tuple[int, bool]:
         rows = [cells for _, cells in _split(lines[:HEADER_WITHIN], delimiter) if any(cells)]
@@ -63,7 +40,14 @@ def _text_rows(source: Source) -> Rows:
         even = len({len(cells) for cells in rows}) == 1 and len(rows[0]) > 1
         return max(map(known_in, rows), default=0) * (even or delimiter != " "), even
 
-    return list(_split(lines, max("\t;,| ", key=fit)))
+    rows = list(_split(lines, max("\t;,| ", key=fit)))
+    if any("\0" in line for line in lines[:HEADER_WITHIN]):
+        raise InputError(
+            f"{source.name} is neither text nor a format that we read.\n"
+            "If it is a table, save it as CSV or as .xlsx."
+        )
+    # In a table of one column, this is how a missing value differs from an empty line.
+    return [(n, ["n/a"] if lines[n - 1].strip() == '""' else cells) for n, cells in rows]
 
 
 def _sheet_rows(source: Source) -> Rows:
@@ -106,3 +90,22 @@ def read_rows(source: Source) -> Rows:
     if not (rows := [(line, cells) for line, cells in rows if any(cells)]):
         raise InputError(f"{source.name} has no rows.")
     return rows
+
+
+def without_footer(name: str, body: Rows, account: Account) -> Rows:
+    """Without the totals that a spreadsheet has under its rows."""
+
+    def is_summary(place: int) -> bool:
+        cells = body[place][1]
+        column, label = next((i, cell) for i, cell in enumerate(cells) if cell)
+        return bool(
+            SUMMARY.fullmatch(label)
+            and not any(map(is_image, cells))
+            and not any(above[column : column + 1] == [label] for _, above in body[:place])
+        )
+
+    end = len(body)
+    while end and is_summary(end - 1):
+        end -= 1
+    account.leave("summary row", [f"line {line}" for line, _ in body[end:]], name)
+    return body[:end]

@@ -1,208 +1,128 @@
-"""What is known about each trial, from a trials table or from BIDS event files."""
+"""A table of trials from a user's files: CSV, a workbook, a log, or BIDS event files."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import IMAGE_ENDINGS
+from voxelsight.schemas.options import ImportOptions
 from voxelsight_data import limits
-from voxelsight_data.conditions import CONDITION_COLUMNS, is_imagined
-from voxelsight_data.onsets import clocks, read_onsets
+from voxelsight_data.account import Account
+from voxelsight_data.columns import (
+    MISSING,
+    Columns,
+    column_key,
+    find_columns,
+    is_image,
+    known_in,
+)
+from voxelsight_data.conditions import imagery_in
+from voxelsight_data.labels import ENTITIES, SPLITS, distinct_parts, plain
+from voxelsight_data.roles import find_roles
 from voxelsight_data.sources import Source
-from voxelsight_data.tables import COLUMNS, HEADER_WITHIN, Rows, column_name, known_in, read_rows
+from voxelsight_data.splitting import split_columns
+from voxelsight_data.table import Origin, Table, join_tables
+from voxelsight_data.tables import HEADER_WITHIN, Rows, read_rows, without_footer
 
-Columns = dict[str, list[str]]
-FIELDS = ("stimulus", "split", "session", "run", "category")
-OPTIONAL = (*CONDITION_COLUMNS, "onset")  # files that are joined need not all have these
-SPLITS = {
-    **dict.fromkeys(("train", "training", "trn"), "train"),
-    **dict.fromkeys(("validation", "val", "valid"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("exclude", "excluded"), "exclude"),
-}
-MISSING = {"", "n/a", "na", "nan", "none", "null", "#n/a", "-"}
-REST = {"rest", "blank", "fixation", "baseline"}
+NAME_THEM = "stimulus, split, session, run, category"
 
 
-@dataclass
-class Table:
-    name: str
-    columns: Columns
-    # Per row: "" for a trial, or "rest" or "catch". The responses may or may not include those.
-    roles: list[str] = field(default_factory=list)
-    count_from: int | None = None  # of stimulus numbers, where the format fixes it
-
-    def __post_init__(self) -> None:
-        self.roles = self.roles or [""] * len(next(iter(self.columns.values())))
-
-    def readings(self) -> dict[int, list[int]]:
-        """For each number of responses that would fit, the rows that they stand for."""
-        choices = [
-            [i for i, role in enumerate(self.roles) if role in kept]
-            for kept in (("", "rest", "catch"), ("", "catch"), ("",))
-        ]
-        return {len(rows): rows for rows in choices}
+def _tidy(column: str, cells: list[str]) -> list[str]:
+    if column in ("session", "run"):
+        return [re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", plain(cell)) for cell in cells]
+    return list(map(plain, cells)) if column == "split" else cells
 
 
-def _is_image(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_ENDINGS) or bool(re.fullmatch(r"n\d{8}_\d+", cell))
-
-
-def find_header(name: str, rows: Rows) -> tuple[dict[str, int], Rows]:
-    """The place of each of our columns, and the rows below the header."""
-    at = max(
-        range(min(len(rows), HEADER_WITHIN)),
-        key=lambda i: (known_in(rows[i][1]), sum(map(bool, rows[i][1]))),
-    )
-    header = [column_name(cell) for cell in rows[at][1]]
-    places = {}
-    for ours, spellings in COLUMNS.items():
-        if spelling := next((s for s in spellings if s in header), None):
-            if header.count(spelling) > 1:
-                raise InputError(
-                    f"{name} has two columns called {spelling}.\nRemove or rename one."
-                )
-            places[ours] = header.index(spelling)
-    body = [
-        (line, cells) for line, cells in rows[at + 1 :] if cells != rows[at][1]
-    ]  # joined files repeat it
-    for line, cells in body if places else []:
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"Line {line} of {name} has {len(cells)} cells, but its header has "
-                f"{len(header)}.\nPut quotes around a value that holds the separator."
-            )
-    return places, body
-
-
-def _headerless(name: str, rows: Rows) -> dict[str, int]:
-    columns = list(zip(*(cells for _, cells in rows), strict=False))
-    tests = {"stimulus": _is_image, "split": lambda cell: cell.casefold() in SPLITS}
-    places = {
-        ours: [i for i, c in enumerate(columns) if all(map(test, c))]
-        for ours, test in tests.items()
+def make_table(name: str, given: Columns, options: ImportOptions) -> Table:
+    """From columns under the user's own names."""
+    given = {
+        header: ["" if cell.casefold() in MISSING else cell for cell in cells]
+        for header, cells in given.items()
     }
-    if len(places["stimulus"]) != 1:
+    headers = find_columns(name, given, options.columns)  # type: ignore[arg-type]
+    columns = {ours: _tidy(ours, given[header]) for ours, header in headers.items()}
+    return Table(name, columns, given=given, headers=headers)
+
+
+def from_rows(name: str, header: list[str], body: Rows, options: ImportOptions) -> Table:
+    given: Columns = {}
+    for place, title in enumerate(header):
+        cells = [row[place] if place < len(row) else "" for _, row in body]
+        if title or any(cells):
+            title = title or f"column {place + 1}"
+            while title in given:
+                title += " "
+            given[title] = cells
+    origins = [Origin(name, line) for line, _ in body]
+    return replace(make_table(name, given, options), origins=origins)
+
+
+def _guess_header(name: str, rows: Rows) -> list[str]:
+    """For a bare list of images, perhaps with a split and other columns beside it."""
+    columns = list(zip(*(cells for _, cells in rows), strict=False))
+    header = [f"column {place + 1}" for place in range(len(columns))]
+    for place, cells in enumerate(columns):
+        if all(cell.casefold() in SPLITS for cell in cells) and "split" not in header:
+            header[place] = "split"
+    if not any(is_image(cell) for cells in columns for cell in cells):
         raise InputError(
             f"{name} has no header that we know: it starts with {' '.join(rows[0][1])[:80]!r}.\n"
-            f"Name its columns in a header row: {', '.join(FIELDS)}."
+            f"Name its columns in a header row: {NAME_THEM}."
         )
-    return {ours: found[0] for ours, found in places.items() if found}
+    return header
 
 
-def _imagined(trial: dict[str, str]) -> bool:
-    return any(is_imagined(trial.get(name, "")) for name in CONDITION_COLUMNS)
-
-
-def _is_rest(trial: dict[str, str]) -> bool:
-    """Only in an event file, which has onsets, is a blank stimulus a rest."""
-    labels = {trial.get(name, "").casefold() for name in ("event", "stimulus", "category")}
-    if labels & REST:
-        return not _is_image(trial.get("stimulus", ""))
-    if trial.get("stimulus") != "" or _imagined(trial):
-        return False
-    return "onset" in trial or trial.get("condition", "").casefold() in REST
-
-
-def _in_time_order(trials: list[dict[str, str]], rows: list[int]) -> list[int]:
-    columns = {name: [trials[row][name] for row in rows] for name in trials[0]}
-    if not (onsets := read_onsets(columns)):
-        return rows
-    return [row for *_, row in sorted(zip(clocks(columns, len(rows)), onsets, rows, strict=True))]
-
-
-def _roles(trials: list[dict[str, str]]) -> list[str]:
-    """Only in an event file is an image that is shown twice running a catch trial."""
-    roles, previous = ["rest" if _is_rest(trial) else "" for trial in trials], None
-    timed = "onset" in trials[0] and "stimulus" in trials[0]
-    for row in _in_time_order(trials, [row for row, role in enumerate(roles) if not role]):
-        trial = trials[row]
-        showing = trial.get("stimulus"), trial.get("session"), trial.get("run")
-        marked = re.search(r"\bcatch|one.?back", trial.get("event", "").casefold())
-        if marked or (timed and showing == previous and not _imagined(trial)):
-            roles[row] = "catch"
-        previous = None if _imagined(trial) else showing
-    return roles
-
-
-def _cell(column: str, cells: list[str], place: int) -> str:
-    cell = cells[place] if place < len(cells) and cells[place].casefold() not in MISSING else ""
-    return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", cell) if column in ("session", "run") else cell
-
-
-def _check(where: str, trial: dict[str, str], filled: set[str]) -> None:
-    split = trial.get("split", "train")
-    if split.casefold() not in SPLITS and (split or trial.get("stimulus") != ""):
-        raise InputError(
-            f"{where} has the split {split!r}.\n"
-            "Each trial's must be train, validation, test or exclude."
-        )
-    for column in ("session", "run"):
-        if column in filled and not trial[column]:
-            raise InputError(f"{where} has no {column}.\nFill it in on every trial's row.")
-
-
-def _read(source: Source) -> Table:
+def _read(source: Source, options: ImportOptions, account: Account) -> Table:
     name, rows = source.name, read_rows(source)
-    places, body = find_header(name, rows)
-    if not places or any(map(_is_image, rows[0][1])):
-        places, body = _headerless(name, rows), rows
+    chosen = set(map(column_key, options.columns.values()))
+
+    def likeness(place: int) -> tuple[int, int]:
+        cells = rows[place][1]
+        known = known_in(cells) + len(chosen.intersection(map(column_key, cells)))
+        return known, sum(map(bool, cells))
+
+    at = max(range(min(len(rows), HEADER_WITHIN)), key=likeness)
+    header = rows[at][1]
+    if any(map(is_image, header + rows[0][1])):
+        header, body = _guess_header(name, rows), rows
+    else:
+        body = [row for row in rows[at + 1 :] if row[1] != header]  # joined files repeat it
+        for line, cells in body if likeness(at)[0] else []:
+            if any(cells[len(header) :]):
+                raise InputError(
+                    f"Line {line} of {name} has {len(cells)} cells, but its header has "
+                    f"{len(header)}.\nPut quotes around a value that holds the separator."
+                )
     limits.check(name, len(body), limits.TRIALS, "rows")
-    if not body:
+    if not (body := without_footer(name, body, account)):
         raise InputError(f"{name} has a header but no trials.")
-    if "stimulus" not in places and any(map(_is_image, body[0][1])):
-        raise InputError(
-            f"{name} names images in a column that we do not know.\nCall that column `stimulus`."
-        )
-    trials = [{ours: _cell(ours, cells, i) for ours, i in places.items()} for _, cells in body]
-    roles, filled = _roles(trials), {ours for ours in places if any(t[ours] for t in trials)}
-    for (line, _), trial, role in zip(body, trials, roles, strict=True):
-        if not role:
-            _check(f"Line {line} of {name}", trial, filled)
-    columns = {
-        ours: [trial[ours] for trial in trials] for ours in (*FIELDS, *OPTIONAL) if ours in places
-    }
-    if "onset" in places:
-        if "event" in places and "stimulus" not in places:
-            columns.setdefault("category", [trial["event"] for trial in trials])
-        for ours, entity in (("session", "ses"), ("run", "run")):
-            if found := re.search(rf"(?:^|[_/]){entity}-([A-Za-z0-9]+)", name):
-                columns.setdefault(ours, [found[1]] * len(body))
-    if not columns:
-        raise InputError(
-            f"{name} says nothing about its trials.\n"
-            f"Give it one of the columns {', '.join(FIELDS)}."
-        )
-    return Table(name, columns, roles)
+    table = from_rows(name, header, body, options)
+    if not likeness(at)[0] and not table.columns and not split_columns(table):
+        _guess_header(name, rows[:1])
+    if {"onset", "event"} <= table.columns.keys() and "stimulus" not in table.columns:
+        table.columns.setdefault("category", table.columns["event"])
+    return table
 
 
-def _share_a_run(tables: list[Table]) -> bool:
-    """Whether two of the files have trials that no session or run tells apart."""
-    each = [set(clocks(table.columns, len(table.roles))) for table in tables]
-    return sum(map(len, each)) > len(set().union(*each))
+def _add_from_names(tables: list[Table]) -> None:
+    """The session, run and imagery that the files' names give."""
+    for ours, pattern in ENTITIES.items():
+        found = [pattern.search(table.name) for table in tables]
+        if all(found) and (len(tables) > 1 or "onset" in tables[0].columns):
+            for table, match in zip(tables, filter(None, found), strict=True):
+                table.columns.setdefault(ours, [match[match.lastindex or 0]] * len(table))
+    # Each task numbers its runs from 1.
+    if all("run" in table.columns and "run" not in table.headers for table in tables):
+        runs = {table.clocks()[0][:2] for table in tables}
+        parts = distinct_parts(table.name for table in tables)
+        for table in tables if len(runs) < len(tables) else []:
+            table.columns["run"] = [f"{parts[table.name]}/{table.columns['run'][0]}"] * len(table)
+    if conditions := imagery_in([table.name for table in tables]):
+        for table, condition in zip(tables, conditions, strict=True):
+            table.columns.setdefault("condition", [condition] * len(table))
 
 
-def join_tables(tables: list[Table]) -> Table:
-    first = tables[0]
-    for table in tables:
-        if (table.columns.keys() ^ first.columns.keys()).difference(OPTIONAL):
-            raise InputError(
-                f"{first.name} gives {', '.join(first.columns)}, but {table.name} gives "
-                f"{', '.join(table.columns)}.\nFiles that are joined need the same columns."
-            )
-    columns = {
-        name: [
-            cell for table in tables for cell in table.columns.get(name, [""] * len(table.roles))
-        ]
-        for name in dict.fromkeys(name for table in tables for name in table.columns)
-    }
-    if "onset" in columns and _share_a_run(tables):  # each file counts time from its own start
-        columns["onset"] = [""] * len(columns["onset"])
-    name = first.name if len(tables) == 1 else f"{first.name} with {len(tables) - 1} more"
-    return Table(
-        name, columns, [role for table in tables for role in table.roles], first.count_from
-    )
-
-
-def read_tables(sources: list[Source]) -> Table:
-    return join_tables([_read(source) for source in sources])
+def read_tables(sources: list[Source], options: ImportOptions, account: Account) -> Table:
+    tables = [_read(source, options, account) for source in sources]
+    _add_from_names(tables)
+    table = join_tables(tables)
+    return replace(table, roles=find_roles(table, options.catch_trials))

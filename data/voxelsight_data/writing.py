@@ -5,17 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImageOptions
 from voxelsight.schemas.work import Monitor
-from voxelsight_data import limits
+from voxelsight_data.account import Account
 from voxelsight_data.arrays import NpyFile
 from voxelsight_data.dataset import Array, pixel_hash
 from voxelsight_data.pictures import Pictures
-from voxelsight_data.recording import Recording
-from voxelsight_data.sources import reading
-
-PIECE_VALUES = 2**24
+from voxelsight_data.recording import PIECE_VALUES
 
 
 def write_npy(path: Path, shape: tuple[int, ...], dtype: type, pieces: Iterable[Array]) -> None:
@@ -44,11 +40,17 @@ def write_images(
     path: Path,
     options: ImageOptions,
     monitor: Monitor,
+    account: Account,
     hashes: list[str] | None = None,
-) -> list[str]:
-    """Adds each image's hash to `hashes`, if given. Returns remarks on the images' shape."""
+) -> None:
+    """Adds each image's hash to `hashes`, if given."""
     sizes = [pictures.size(row) for row in rows[:: 1 + len(rows) // 64]]
     side = min(options.image_size, max(map(min if options.fit == "crop" else max, sizes)))
+    if any(width != height for width, height in sizes):
+        done = {"crop": "centre-cropped", "pad": "padded", "stretch": "stretched"}[options.fit]
+        account.note(f"Images that are not square were {done}; `fit` chooses.")
+    if remark := pictures.measure(rows, options.bit_depth):
+        account.note(remark)
 
     def pieces() -> Iterator[Array]:
         count = 0
@@ -59,63 +61,3 @@ def write_images(
             yield batch
 
     write_npy(path, (len(rows), side, side, 3), np.uint8, pieces())
-    done = {"crop": "centre-cropped", "pad": "padded", "stretch": "stretched"}[options.fit]
-    oblong = any(width != height for width, height in sizes)
-    return [f"Images that are not square were {done}; --fit chooses."] if oblong else []
-
-
-def write_responses(
-    recording: Recording,
-    kept: Array,
-    drop_constant: bool,
-    raw: Path,
-    path: Path,
-    monitor: Monitor,
-) -> tuple[Array, dict[str, int]]:
-    """Write the `kept` trials in their own units, by way of the file `raw`.
-
-    Returns which voxels were usable, and how many were not.
-    """
-    trials, voxels = int(kept.sum()), len(recording.ids)
-    limits.check(recording.name, voxels, limits.VOXELS, "voxels")
-    limits.check(recording.name, trials * voxels, limits.VALUES, "values")
-
-    def source() -> Iterator[Array]:
-        done = 0
-        for block in recording.blocks:
-            step = max(1, PIECE_VALUES // block.width)
-            for start in range(0, block.trials, step):
-                with reading(block.name), np.errstate(over="ignore", invalid="ignore"):
-                    piece = block.read(start, min(start + step, block.trials)).astype(
-                        np.float32, copy=False
-                    )
-                yield piece[kept[done : done + len(piece)]]
-                done += len(piece)
-                monitor.progress(done / len(kept), "reading responses")
-
-    write_npy(raw, (trials, voxels), np.float32, source())
-    low, high = np.full(voxels, np.inf), np.full(voxels, -np.inf)
-    with np.errstate(invalid="ignore"):
-        for rows, piece in read_pieces(raw):
-            low, high = np.minimum(low, piece.min(0)), np.maximum(high, piece.max(0))
-            if (empty := np.isnan(piece).all(1)).any():
-                trial = np.flatnonzero(kept)[rows][empty.argmax()]
-                raise InputError(
-                    f"Trial {trial:,} (from 0) of {recording.name} is all NaN.\n"
-                    "Remove it, or give it the split `exclude`."
-                )
-    finite = np.isfinite(low) & np.isfinite(high)
-    usable = finite & ((high > low) | (not drop_constant))
-    if not usable.any():
-        raise InputError(
-            f"Every voxel of {recording.name} is constant, or holds NaN in some trial.\n"
-            "Check the file and the mask."
-        )
-    cleaned = (
-        piece if usable.all() else piece.compress(usable, 1) for _, piece in read_pieces(raw)
-    )
-    write_npy(path, (trials, usable.sum()), np.float32, cleaned)
-    return usable, {
-        "nan_voxels": int((~finite).sum()),
-        "constant_voxels": int((finite & ~usable).sum()),
-    }

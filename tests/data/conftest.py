@@ -1,12 +1,14 @@
 import io
 import zipfile
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from benchmarks.direct import Direct
+from voxelsight import uploads
 from voxelsight_data.dataset import Dataset
 
 RNG = np.random.default_rng(0)
@@ -67,10 +69,29 @@ class Lab:
             "mask": mask,
             "rois": list((rois or {}).values()),
         }
-        inputs = {slot: v if isinstance(v, list) else [v] for slot, v in given.items() if v}
-        made = Direct(self.folder / "made").step(
-            "import-dataset", options | {"roi_names": list(rois or {})}, **inputs
-        )
+        direct = Direct(self.folder / "made")
+        with ExitStack() as stack:
+
+            def sent(slot, path, folder):
+                """Packed and named as the client would send it."""
+                path = stack.enter_context(uploads.as_file(path, slot))
+                content = direct.made[direct.file(path)]
+                name = folder + path.name
+                direct.made[slot + name] = replace(content, id=slot + name, name=name)
+                return direct.made[slot + name]
+
+            inputs = {
+                slot: [
+                    sent(slot, *own)
+                    for own in uploads.with_folders(paths if isinstance(paths, list) else [paths])
+                ]
+                for slot, paths in given.items()
+                if paths is not None
+            }
+            made = direct.step(
+                "import-dataset", options | {"roi_names": list(rois or {})}, **inputs
+            )
+        self.made = made
         self.summary = made.summary
         return Dataset.open(made.path)
 
@@ -85,3 +106,10 @@ def assert_is_the_dataset(dataset, split=SPLIT):
     np.testing.assert_array_equal(dataset.images[dataset.trials.stimulus][..., 1], IMAGES[STIMULUS])
     assert len(dataset.images) == 12
     assert split is None or dataset.trials.split == split
+
+
+@pytest.fixture
+def study(tmp_path):
+    from tests.data.planted import Study
+
+    return Study(tmp_path)

@@ -16,8 +16,8 @@ def table(lab, name="t.csv", **columns):
     return lab.text(name, "".join(";".join(map(str, line)) + "\n" for line in lines))
 
 
-def load(lab, tables, trials=14):
-    return lab.load(lab.npy("d.npy", RESPONSES[:trials]), lab.images(), tables).trials
+def load(lab, tables, **options):
+    return lab.load(lab.npy("d.npy", RESPONSES), lab.images(), tables, **options).trials
 
 
 def named(stimuli, names=NAMES):
@@ -102,7 +102,9 @@ def test_bdata_marks_its_imagined_trials(lab):
     assert trials.condition == ["seen"] * 12 + ["imagined"] * 2
 
 
-@pytest.mark.parametrize("cell", ["1204.75", "1204,75", "1,204.75", "1.204,75", "1 204,75"])
+@pytest.mark.parametrize(
+    "cell", ["1204.75", "1204,75", "1,204.75", "1.204,75", "1 204,75", "\uff11204\uff0e75"]
+)
 def test_onsets_are_read_as_spreadsheets_write_them(cell):
     assert read_onsets({"onset": ["1.125", cell]}) == [1.125, 1204.75]
 
@@ -119,7 +121,7 @@ def test_only_some_of_the_files_need_a_condition(lab):
 
 def test_catch_trials_are_found_in_time_order_and_not_in_the_rows(lab):
     stimuli, onsets = [0, 0, *range(1, 12), 5], [0, 40, *range(2, 24, 2), 11]
-    trials = load(lab, table(lab, stimulus=named(stimuli), onset=onsets))
+    trials = load(lab, table(lab, stimulus=named(stimuli), onset=onsets), trial_order="rows")
     assert (shown(trials), trials.onset) == (named(stimuli[:-1]), onsets[:-1])
 
 

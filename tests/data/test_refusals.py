@@ -30,15 +30,15 @@ def test_mismatched_counts(lab):
 
 def test_a_square_matrix_needs_its_orientation(lab):
     arguments = formats.beside(lab, lab.npy("d.npy", RESPONSES[:, :14].T))
-    refused(lab, "--rows", **arguments)
+    refused(lab, "`rows=trials` or `rows=voxels`.$", **arguments)
     np.testing.assert_array_equal(lab.load(**arguments, rows="voxels").responses, RESPONSES[:, :14])
 
 
 def test_several_subjects_or_arrays_are_listed(lab):
-    refused(lab, "S1, S2.*--subject", **formats.vim1(lab) | {"subject": None})
+    refused(lab, "S1, S2.*`subject`", **formats.vim1(lab) | {"subject": None})
     refused(
         lab,
-        r"first \(14, 5\), second \(14, 24\).*--responses-array",
+        r"first \(14, 5\), second \(14, 24\).*`responses_array`",
         **formats.named_hdf5(lab) | {"responses_array": None},
     )
 
@@ -60,7 +60,7 @@ def test_numbers_that_could_start_anywhere(lab):
     table = lab.text("t.csv", "stimulus\n" + "1\n2\n3\n4\n5\n6\n7\n" * 2)
     refused(
         lab,
-        "--count-from",
+        "`count_from`",
         files=lab.npy("d.npy", RESPONSES),
         images=lab.npy("i.npy", IMAGES),
         trials=table,
@@ -70,7 +70,7 @@ def test_numbers_that_could_start_anywhere(lab):
 def test_a_table_that_contradicts_the_file(lab):
     lines = lab.table().read_text().splitlines()
     table = lab.text("other.csv", "\n".join([lines[0], lines[2], lines[1], *lines[3:]]))
-    refused(lab, "disagree on the stimulus of trial 0", **formats.horikawa(lab), trials=table)
+    refused(lab, "Line 2 of other.csv .* disagree", **formats.horikawa(lab), trials=table)
 
 
 def test_a_mask_from_another_space(lab):

@@ -28,6 +28,9 @@ VARIATIONS = {
     "Windows paths": "stimulus,split\n" + rows("C:\\lab\\set\\{0}.png,{1}\n"),
     "another ending": "stimulus,split\n" + rows("{0}.JPEG,{1}\n"),
     "rest rows": "stimulus,split\nrest,\n" + rows("{0},{1}\nRest,\n"),
+    "a column that only its images give away": "shown,split\n" + rows("{0}.png,{1}\n"),
+    "a total under the rows": "stimulus,split,rt\n" + rows("{0},{1},1\n") + "Total,,14\n",
+    "full-width letters": "stimulus,split\n" + rows("{0},{1}\n").replace("n0", "n\uff10"),
     "no header": rows("{0}.png,{1}\n"),
 }
 
@@ -78,14 +81,14 @@ def test_event_files_lose_their_rests_and_catch_trials(lab, with_catch_response)
     ("table", "message"),
     [
         ("stimulus,split\n" + rows("{0},{1}\n").replace("test", "tst"), "Line 12 .* 'tst'"),
-        ("stimulus,split,split\n" + rows("{0},{1},{1}\n"), "two columns called split"),
+        ("stimulus,split,split\n" + rows("{0},{1},test\n"), "two columns called split"),
         ("stimulus,split\n" + rows("{0},a,{1}\n"), "Line 2 .* 3 cells"),
         ("stimulus,split,run\n" + rows("{0},{1},1\n").replace(",1", ",", 1), "Line 2 .* no run"),
-        ("picture,split\n" + rows("{0},{1}\n"), "Call that column `stimulus`"),
+        ("cue,target\n" + rows("{0}.png,x{0}.png\n"), "several columns.*\n.*columns.stimulus=cue"),
         ("stimulus,split\n" + rows("x{0},{1}\n"), "12 stimuli that images.zip lacks"),
         (
             "stimulus,split\n" + rows("{0},{1}\n").replace("test", "train", 1),
-            "both train and test.*\n.*--allow-overlap",
+            "both train and test.*\n.*`allow_overlap`",
         ),
     ],
 )

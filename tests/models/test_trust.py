@@ -139,6 +139,25 @@ def test_names_stay_text_and_missing_weights_are_said(direct, subject, tmp_path)
     }
 
 
+def test_pictures_reports_and_selections_go_by_the_users_own_rows(direct, subject, tmp_path):
+    dataset = Dataset.open(subject.path)
+    stimulus = [*dataset.trials.stimulus[:-1], -1]
+    split = ["exclude"] * 5 + dataset.trials.split[5:]
+    file = as_npz(tmp_path / "d.npz", dataset, stimulus=stimulus, split=split)
+    imported = direct.step("import-dataset", files=[file])
+    made = direct.experiment(imported, [], ["ridge"], TINY | {"repeats": "single"})
+    content = read_report(made)
+    assert (made.path / "ridge/trial-115.png").exists()
+    assert content["split"]["test"] == list(range(80, 116))
+    assert sorted(content["split"]["train"] + content["split"]["validation"]) == list(range(5, 80))
+    for target in content["targets"]:
+        (row,) = target["rows"]
+        assert target["name"].endswith(f"trial-{row}")
+        assert row == 115 or target["name"].startswith(f"{stimulus[row]}_")
+    chosen = reconstruct(direct, imported, [], "ridge", TINY | {"selection.test": [2, 115]})
+    assert [path.name for path in (chosen.path / "ridge").iterdir()] == ["trial-115.png"]
+
+
 def test_trials_without_an_image_get_pictures_and_no_metrics(direct, subject, tmp_path):
     dataset = Dataset.open(subject.path)
     stimulus = [*dataset.trials.stimulus[:-2], -1, -1]

@@ -28,6 +28,43 @@ def refusal(result, code):
     return result.stderr
 
 
+def test_inspect_exports_what_it_understood_and_ends_with_what_it_left(service, tmp_path):
+    rng = np.random.default_rng(0)
+    responses, images = rng.normal(size=(12, 5)), rng.integers(0, 256, (12, 8, 8), np.uint8)
+    files = [tmp_path / f"run{run}/betas.npy" for run in (1, 2)]
+    for file, own in zip(files, np.split(responses, 2), strict=True):
+        file.parent.mkdir()
+        np.save(file, own)
+    np.save(tmp_path / "images.npy", images)
+    cells = ["rest", *range(6), "rest", *range(6, 12)]
+    (tmp_path / "t.csv").write_text("shown,mood\n" + "".join(f"{cell},good\n" for cell in cells))
+    data = [*files, "--images", tmp_path / "images.npy", "--trials", tmp_path / "t.csv"]
+    data += ["--column", "stimulus=shown"]
+
+    lines = service.command("inspect", *data, "--export", tmp_path / "e.npz").stdout.splitlines()
+    assert lines[-2].split(maxsplit=1) == ["Dropped", "2 rest rows: rows 0, 7"]
+    assert lines[-1].endswith("1 column of t.csv: mood")
+    exported = np.load(tmp_path / "e.npz")
+    np.testing.assert_array_equal(exported["responses"], responses.astype(np.float32))
+    np.testing.assert_array_equal(exported["images"][exported["stimulus"], ..., 0], images)
+    assert exported["row"].tolist() == [*range(1, 7), *range(8, 14)]
+    assert exported["run"].tolist() == ["run1"] * 6 + ["run2"] * 6
+
+    answer(service.command("inspect", tmp_path / "e.npz", "--export", tmp_path / "f.npz", "--json"))
+    for name, values in np.load(tmp_path / "f.npz").items():
+        assert name == "row" or np.array_equal(values, exported[name])
+    assert "one of your files" in refusal(
+        service.command("inspect", *data, "--export", files[0]), 2
+    )
+
+
+def test_errors_name_flags_in_a_shell_and_options_elsewhere(service, tmp_path):
+    np.save(tmp_path / "square.npy", np.eye(9))
+    assert "--rows trials" in refusal(service.command("inspect", tmp_path / "square.npy"), 2)
+    with pytest.raises(InputError, match="`rows=trials`"):
+        service.client.dataset(tmp_path / "square.npy")
+
+
 def test_run_then_reconstruct_new_trials_with_each_model(service, subject_file, tmp_path):
     job = answer(
         service.command("run", subject_file, *TINY_FLAGS, "--out", tmp_path / "out", "--json")

@@ -22,6 +22,8 @@ FORMATS = [
         {
             "nifti": rb".{344}n[+i]1\x00|.{4}n[+i]2\x00|(\x5c\x01\0\0|\0\0\x01\x5c).{344}\Z",
             "gifti": rb"\s*<\?xml.*<(!DOCTYPE )?GIFTI",
+            "mgh": rb"\0\0\0\x01(\0...){4}\0\0\0[\0\x01\x03\x04\x0a]",
+            "annot": rb"\0...\0\0\0\0.{4}\0\0\0\x01.{4}\0\0\0\x02",
         },
     ),
     Format("voxelsight_data.readers.bdata:read"),

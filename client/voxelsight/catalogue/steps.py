@@ -89,7 +89,8 @@ STEPS = {
             "rois": SOME_FILES,
         },
         queue="short",
-        version=2,
+        version=3,
+        format=2,
     ),
     "import-images": Step(
         "image-set",
@@ -97,6 +98,7 @@ STEPS = {
         o.ImageSetOptions,
         {"files": FILES},
         queue="short",
+        version=2,
     ),
     "import-model": Step(
         "model",

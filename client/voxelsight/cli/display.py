@@ -3,8 +3,22 @@
 import json
 import re
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from voxelsight.cli.values import as_flags
+from voxelsight.schemas.wording import counted, ranges
+
+TIMES = {1: "once", 2: "twice"}
+CAUSES = {  # what to call one, and several
+    "nan_voxels": ("voxel with NaN", "voxels with NaN"),
+    "constant_voxels": ("constant voxel", "constant voxels"),
+    "rest_rows": ("rest row", "rest rows"),
+    "catch_trials": ("catch trial", "catch trials"),
+    "excluded_trials": ("excluded trial", "excluded trials"),
+    "nan_trials": ("trial with NaN", "trials with NaN"),
+    "unanswered_rows": ("row without a response", "rows without a response"),
+}
 
 
 def answer(arguments: Namespace, content: Any, lines: Iterable[str]) -> None:
@@ -77,11 +91,45 @@ def report_lines(summary: dict[str, Any]) -> list[str]:
         f"Failed: {cell['subject']}, {cell['condition']}, seed {cell['seed']}: {cell['cause']}"
         for cell in summary.get("failed", [])
     ]
-    return [*table(rows), *remarks, *(f"Note: {warning}" for warning in summary["warnings"])]
+    return [
+        *table(rows),
+        *remarks,
+        *(f"Note: {as_flags(warning)}" for warning in summary["warnings"]),
+    ]
 
 
-def dataset_lines(s: dict[str, Any]) -> list[str]:
-    cut = " of those" * s["validation_is_cut_from_training"]
+def _stimuli(s: dict[str, Any]) -> str:
+    if not s["stimuli"]:
+        return "none"
+    fewest, most = s["repeats"]
+    times = f"{fewest} to {most} times" if fewest < most else TIMES.get(most, f"{most} times")
+    return f"{s['stimuli']:,} at {s['image_size']} px, each shown {times}"
+
+
+def _labels(s: dict[str, Any]) -> str:
+    sessions = counted(s["sessions"], "session")
+    if s["session_scaled"]:
+        sessions += " (each z-scored)"
+    elif s["sessions"] and not s.get("sessions_corrected", True):
+        sessions += " (not corrected)"
+    categories = counted(s["categories"], "category", "categories")
+    return f"{sessions}, {counted(s['runs'], 'run')}, {categories}"
+
+
+def _dropped(s: dict[str, Any]) -> Iterator[str]:
+    """Each cause's count, with its rows or voxels where the summary lists them."""
+    for cause, count in s["dropped"].items():
+        line = counted(count, *CAUSES[cause])
+        for kind in ("row", "voxel"):
+            if numbers := s.get(f"dropped_{kind}s", {}).get(cause):
+                line += f": {kind if count == 1 else kind + 's'} {ranges(numbers, count)}"
+        if count:
+            yield line
+
+
+def dataset_lines(s: dict[str, Any], more: Sequence[tuple[str, str]] = ()) -> list[str]:
+    """It ends with what was not used, and has the labelled lines `more` before that."""
+    cut = " of those" if s["validation_is_cut_from_training"] else ""
     regions = [
         f"{name} {count:,}" + (f" ({s['areas'][name]})" if name in s["areas"] else "")
         for name, count in s["rois"].items()
@@ -93,32 +141,15 @@ def dataset_lines(s: dict[str, Any]) -> list[str]:
             f"for validation, {s['test_trials']:,} test",
         ),
         ("Voxels", f"{s['voxels']:,}, from {s['space']}"),
-        (
-            "Stimuli",
-            f"{s['stimuli']:,} at {s['image_size']} px, each shown {s['repeats'][0]} to "
-            f"{s['repeats'][1]} times"
-            if s["stimuli"]
-            else "none",
-        ),
-        ("No image", f"{s['trials_without_image']:,} trials"),
-        (
-            "Labels",
-            f"{s['sessions']} sessions{' (each z-scored)' * s['session_scaled']}, {s['runs']} "
-            f"runs, {s['categories']} categories",
-        ),
+        ("Stimuli", _stimuli(s)),
+        ("No image", counted(s["trials_without_image"], "trial")),
+        ("Labels", _labels(s)),
         ("Regions", "; ".join(regions)),
-        (
-            "Dropped",
-            ", ".join(
-                f"{count:,} {what.replace('_', ' ').replace('nan', 'NaN')}"
-                for what, count in s["dropped"].items()
-                if count
-            )
-            or "nothing",
-        ),
+        *(("Note", as_flags(note)) for note in s["notes"]),
+        *(("Warning", as_flags(warning)) for warning in s["warnings"]),
+        *more,
+        *(("Dropped", line) for line in list(_dropped(s)) or ["nothing"]),
     ]
-    return table(
-        rows
-        + [("Note", note) for note in s["notes"]]
-        + [("Warning", warning) for warning in s["warnings"]]
-    )
+    if "unused" in s:
+        rows += [("Not used", line) for line in s["unused"] or ["nothing"]]
+    return table(rows)

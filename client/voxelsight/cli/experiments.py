@@ -2,6 +2,9 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
 from typing import Any
 
 from voxelsight.cli import display, values
@@ -12,6 +15,19 @@ from voxelsight.schemas.errors import InputError, JobFailed
 from voxelsight.schemas.resources import Job
 
 DEMO = {"generator.steps": 900}
+
+
+def naming_flags(command: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
+    """For a command that takes as flags what the service's errors name as options."""
+
+    @wraps(command)
+    def wrapped(arguments: Namespace) -> None:
+        try:
+            command(arguments)
+        except InputError as error:
+            raise InputError(values.as_flags(str(error))) from error
+
+    return wrapped
 
 
 def follow(client: Client, job: Job) -> Job:
@@ -80,6 +96,7 @@ def launch(client: Client, collection: str, body: dict[str, Any], arguments: Nam
     return _deliver(client, job, arguments)
 
 
+@naming_flags
 def demo(arguments: Namespace) -> None:
     client, recipe = (
         Client(),
@@ -95,6 +112,7 @@ def demo(arguments: Namespace) -> None:
     )
 
 
+@naming_flags
 def run(arguments: Namespace) -> None:
     client, recipe = (
         Client(),
@@ -102,27 +120,42 @@ def run(arguments: Namespace) -> None:
     )
     dataset = client.dataset(**values.data_flags(arguments))
     for warning in (dataset.summary or {})["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(f"Warning: {values.as_flags(warning)}", file=sys.stderr)
     extra = [
         client.image_set(path, fit=arguments.fit or "crop").id for path in arguments.extra_images
     ]
     launch(client, "experiments", recipe | {"dataset": dataset.id, "image_sets": extra}, arguments)
 
 
+def _check_export(arguments: Namespace) -> None:
+    target, rois = arguments.export, values.data_flags(arguments)["rois"].values()
+    if target.is_dir() or not target.parent.is_dir():
+        raise InputError(f"--export {target} must name a file in a folder that exists.")
+    given = [*arguments.files, *(arguments.images or []), *(arguments.trials or []), *rois]
+    if target.resolve() in {Path(path).resolve() for path in [*given, arguments.mask] if path}:
+        raise InputError(f"--export {target} is one of your files of data. Name another.")
+
+
+@naming_flags
 def inspect(arguments: Namespace) -> None:
+    if arguments.export:
+        _check_export(arguments)
     client = Client()
     dataset = client.dataset(name=arguments.name, **values.data_flags(arguments))
     if arguments.preview:
         arguments.preview.write_bytes(client.read(dataset, "preview.png"))
-    summary = dataset.summary or {}
     where = arguments.preview or "add --preview FILE.png to see which image goes with which row"
-    display.answer(
-        arguments,
-        summary | {"id": dataset.id},
-        [dataset.id, *display.dataset_lines(summary), f"Contact sheet: {where}"],
-    )
+    summary, more = dataset.summary or {}, [("Contact sheet", str(where))]
+    if arguments.export:
+        from voxelsight.exporting import export_dataset  # late, since it needs NumPy
+
+        export_dataset(client, dataset, arguments.export)
+        more.append(("Exported", str(arguments.export)))
+    lines = [dataset.id, *display.dataset_lines(summary, more)]
+    display.answer(arguments, summary | {"id": dataset.id}, lines)
 
 
+@naming_flags
 def reconstruct(arguments: Namespace) -> None:
     client = Client()
     _deliver(
@@ -134,6 +167,7 @@ def reconstruct(arguments: Namespace) -> None:
     )
 
 
+@naming_flags
 def evaluate(arguments: Namespace) -> None:
     client = Client()
     dataset = client.dataset(**values.data_flags(arguments))

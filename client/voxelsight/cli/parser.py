@@ -57,6 +57,27 @@ def _data_flags(parser: Parser) -> None:
     add("--responses-array", metavar="NAME", help="the array that holds the responses")
     add("--images-array", metavar="NAME", help="the array that holds the images")
     add("--pixel-order", choices=["rows", "columns"], help="how flattened images are laid out")
+    add(
+        "--column",
+        action="append",
+        default=[],
+        metavar="OURS=YOURS",
+        help="your name for a column, as in stimulus=cue, or split=none to use none",
+    )
+    add(
+        "--trial-order",
+        choices=["rows", "onsets"],
+        help="what the responses follow, when the table's onsets are out of order",
+    )
+    add(
+        "--file-order",
+        choices=["names", "given"],
+        help="join several files as their names say, or just as given",
+    )
+    add("--voxel-order", choices=["numpy", "matlab"], help="how a volume became columns")
+    add("--catch-trials", choices=["keep", "drop"], help="what becomes of immediate repeats")
+    add("--image-axis", choices=["first", "last"], help="the axis that counts an array's images")
+    add("--bit-depth", type=int, metavar="N", help="the bits in use in 16-bit images")
     add("--image-size", type=int, metavar="N", help="the largest side at which stimuli are stored")
     add(
         "--zscore-sessions",
@@ -127,6 +148,9 @@ def _science_commands(commands: Any) -> None:
     inspect.add_argument("--name", help="a name to find the dataset by")
     inspect.add_argument(
         "--preview", type=Path, metavar="FILE.png", help="save the contact sheet here"
+    )
+    inspect.add_argument(
+        "--export", type=Path, metavar="FILE.npz", help="save the dataset as it was understood"
     )
     reconstruct = _command(
         commands, "reconstruct", "experiments:reconstruct", "put new trials through a stored model"

@@ -1,6 +1,7 @@
 """Options as users type them, on the command line and in TOML files."""
 
 import json
+import re
 import tomllib
 from argparse import Namespace
 from pathlib import Path
@@ -9,6 +10,12 @@ from typing import Any
 from voxelsight.presets import flatten
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
+
+FLAGS = {
+    name: f"--{name.replace('_', '-')}"
+    for name in ("images", "trials", "mask", *ImportOptions.model_fields)
+    if name not in ("roi_names", "space", "new_trials")
+} | {"columns": "--column", "rois": "--roi", "image_sets": "--extra-images"}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -45,6 +52,19 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
     )
 
 
+def as_flags(message: str) -> str:
+    """The service names options, such as `rows=trials`. Here they are typed as --rows trials."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, column, value = found.groups()
+        if name not in FLAGS:
+            return found[0]
+        typed = f"{column}={value}" if column else value
+        return f"{FLAGS[name]} {typed}" if typed else FLAGS[name]
+
+    return re.sub(r"`(\w+)(?:\.(\w+))?(?:=([^`]+))?`", flag, message)
+
+
 def data_flags(arguments: Namespace) -> dict[str, Any]:
     """The arguments of `Client.dataset`."""
     rois = pairs(arguments.roi, "--roi")
@@ -57,6 +77,8 @@ def data_flags(arguments: Namespace) -> dict[str, Any]:
         for name, value in vars(arguments).items()
         if name in ImportOptions.model_fields and value is not None
     }
+    if arguments.column:
+        options["columns"] = dict(pairs(arguments.column, "--column"))
     return {
         "responses": arguments.files,
         "images": arguments.images,

@@ -24,6 +24,7 @@ ImageNetClass = Annotated[int, Field(ge=0, lt=1000)]
 Backbone = Literal["resnet18", "resnet50"]
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+Column = Literal["stimulus", "split", "session", "run", "category", "condition", "onset"]
 Fit = Literal["crop", "pad", "stretch"]
 # Literals of the catalogue's names, which a type checker cannot list.
 if TYPE_CHECKING:
@@ -60,6 +61,12 @@ class ImageOptions(Options):
     image_size: int = Field(
         256, ge=8, le=512, description="Larger images are reduced to this side when stored."
     )
+    image_axis: Literal["first", "last"] | None = Field(
+        None, description="Which axis of an array counts its images, when nothing else tells."
+    )
+    bit_depth: int | None = Field(
+        None, ge=1, le=16, description="Bits in use in 16-bit images. Default: the brightest's."
+    )
 
 
 class ImageSetOptions(ImageOptions):
@@ -86,6 +93,21 @@ class ImportOptions(ImageOptions):
     )
     count_from: int | None = Field(
         None, ge=0, le=1, description="The number of the first image, when the table does not tell."
+    )
+    columns: dict[Column, Name] = Field(
+        {}, description="Your own name for any of the table's columns, or `none` to use none."
+    )
+    trial_order: Literal["rows", "onsets"] | None = Field(
+        None, description="What the responses follow, when a table's onsets are out of order."
+    )
+    file_order: Literal["names", "given"] | None = Field(
+        None, description="Whether several files join as their names say, or just as given."
+    )
+    voxel_order: Literal["numpy", "matlab"] | None = Field(
+        None, description="How a volume became columns: z changing fastest, or x as in MATLAB."
+    )
+    catch_trials: Literal["keep", "drop"] | None = Field(
+        None, description="For immediate repeats. Default: drop them if they are a one-back task's."
     )
     roi_names: Names = Field([], description="A name for each file of the `rois` input.")
     zscore_sessions: bool = Field(

@@ -1,9 +1,9 @@
 """A dataset's trials, and which of them a step trains, validates and tests on."""
 
 import hashlib
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -44,8 +44,11 @@ class Trials(BaseModel):
         """The trials in those rows of the user's table. A row that was dropped has none."""
         if not self.row:
             return list(rows)
-        places = [(bisect_left(self.row, row), row) for row in rows]
-        return [place for place, row in places if self.row[place : place + 1] == [row]]
+        return [self._trial_in[row] for row in rows if row in self._trial_in]
+
+    @cached_property
+    def _trial_in(self) -> dict[int, int]:
+        return {row: trial for trial, row in enumerate(self.row or [])}
 
     def condition_of(self, row: int) -> str:
         return self.condition[row] if self.condition else SEEN
@@ -140,7 +143,7 @@ def hold_out(trials: Trials, rows: Sequence[int], salt: str) -> list[int]:
     return [row for row in rows if trials.stimulus[row] in held]
 
 
-def choose_sides(trials: Trials, selection: Selection) -> Sides:
+def given_sides(trials: Trials, selection: Selection) -> Sides:
     """Settle a selection. Trials that it lists on one side leave the sides that it omits."""
     given = {"train": selection.train, "validation": selection.validation, "test": selection.test}
     listed = [row for rows in given.values() for row in rows or []]
@@ -180,7 +183,13 @@ def choose_sides(trials: Trials, selection: Selection) -> Sides:
     if selection.tuning:
         test = hold_out(trials, train, "tuning")
         train = sorted(set(train) - set(test))
-    return _validated(trials, train, validation, test)
+    return Sides(train, validation, test)
+
+
+def choose_sides(trials: Trials, selection: Selection) -> Sides:
+    """`given_sides`, with a tenth of training to validate on if they have no validation."""
+    sides = given_sides(trials, selection)
+    return _validated(trials, sides.train, sides.validation, sides.test)
 
 
 def _validated(trials: Trials, train: list[int], validation: list[int], test: list[int]) -> Sides:
@@ -192,7 +201,7 @@ def _validated(trials: Trials, train: list[int], validation: list[int], test: li
 
 def stimuli_by_side(trials: Trials, selection: Selection) -> dict[str, list[int]]:
     """The stimuli of `test`, and of `train` with its validation."""
-    sides = choose_sides(trials, selection)
+    sides = given_sides(trials, selection)
     rows = {"train": sides.train + sides.validation, "test": sides.test}
     return {
         side: sorted({trials.stimulus[r] for r in own} - {NO_IMAGE}) for side, own in rows.items()

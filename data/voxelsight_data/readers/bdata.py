@@ -10,9 +10,11 @@ from voxelsight.schemas.selection import IMAGINED, SEEN
 from voxelsight_data.arrays import Container, text
 from voxelsight_data.dataset import pixel_hash
 from voxelsight_data.recording import Recording, from_arrays
-from voxelsight_data.trial_table import Table
+from voxelsight_data.table import Table
 
 SPLITS = {"1": "train", "2": "test", "3": "test"}  # 3 is imagined
+STIMULI = ("stimulus_name", "stimulus_id", "Label")
+USED = ("Run", "Session", "DataType")
 
 
 def read(file: Container, options: ImportOptions) -> Recording | None:
@@ -22,6 +24,9 @@ def read(file: Container, options: ImportOptions) -> Recording | None:
     if not {"dataset", "metadata/key", "metadata/value"} <= arrays.keys():
         return None
     name, data = file.source.name, arrays["dataset"]
+    file.used.update(
+        n for n in file.arrays if n.casefold().startswith(("dataset", "metadata/", "vmap/"))
+    )
     values = dict(
         zip(arrays["metadata/key"].texts(), arrays["metadata/value"].whole(), strict=True)
     )
@@ -49,7 +54,7 @@ def read(file: Container, options: ImportOptions) -> Recording | None:
         return None
 
     found = {
-        "stimulus": labels("stimulus_name", "stimulus_id", "Label"),
+        "stimulus": labels(*STIMULI),
         "run": labels("Run"),
         "session": labels("Session"),
     }
@@ -74,4 +79,7 @@ def read(file: Container, options: ImportOptions) -> Recording | None:
     if {"voxel_x", "voxel_y", "voxel_z"} <= values.keys():  # the same count may be another mask's
         places = np.stack([values[f"voxel_{axis}"][voxels] for axis in "xyz"]).round(2) + 0.0
         space += f" at {pixel_hash(places)[:6]}"
-    return replace(recording, space=space, ids=ids, table=Table(name, columns) if columns else None)
+    others = [key for key, own in owns.items() if own.sum() == 1 and not own[voxels].any()]
+    given = {key: labels(key) or [] for key in others if key not in {*STIMULI, *USED}}
+    table = Table(name, columns, given=given) if columns else None
+    return replace(recording, space=space, ids=ids, table=table)

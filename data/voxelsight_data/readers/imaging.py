@@ -1,4 +1,4 @@
-"""NIfTI, GIFTI and CIFTI, through nibabel."""
+"""NIfTI, GIFTI, CIFTI and FreeSurfer's formats, through nibabel."""
 
 import math
 import re
@@ -11,13 +11,16 @@ import numpy as np
 from voxelsight.schemas.errors import InputError
 from voxelsight_data import limits
 from voxelsight_data.archives import Scratch
-from voxelsight_data.arrays import Lazy
+from voxelsight_data.arrays import Lazy, text
 from voxelsight_data.dataset import Array, pixel_hash
+from voxelsight_data.readers import spm
 from voxelsight_data.readers.nsd import scale_of
 from voxelsight_data.recording import Recording, from_arrays
 from voxelsight_data.sources import Source
 
-KINDS = ("nifti", "gifti")
+freesurfer: Any = nibabel.freesurfer  # it has no annotations
+KINDS = ("nifti", "gifti", "mgh", "annot")
+FRAMES = {0: "", 1: "scanner", 2: "aligned"}  # by a NIfTI header's code; the others are templates
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Maps:
     affine: Array | None = None
     labels: dict[int, str] = field(default_factory=dict)
     layout: str = ""  # which of a CIFTI file's brain points these are
+    frame: str = ""  # as `Grid` has it
+    names: tuple[str, ...] = ()  # of each map, where the file gives them
 
 
 def is_second_half(source: Source) -> bool:
@@ -49,9 +54,10 @@ def _load(source: Source, beside: list[Source], scratch: Scratch) -> Any:
     files = (
         {".hdr": source, ".img": paired[0]}
         if paired
-        else {".gii" if source.kind == "gifti" else ".nii": source}
+        else {{"gifti": ".gii", "mgh": ".mgh"}.get(source.kind, ".nii"): source}
     )
-    paths = [stem.with_suffix(ending + ".gz" * file.zipped) for ending, file in files.items()]
+    endings = [ending + ".gz" * file.zipped for ending, file in files.items()]
+    paths = [stem.with_suffix(ending.replace(".mgh.gz", ".mgz")) for ending in endings]
     for path, file in zip(paths, files.values(), strict=True):
         path.symlink_to(file.path.resolve())
     if source.kind == "gifti":
@@ -70,7 +76,7 @@ def _load(source: Source, beside: list[Source], scratch: Scratch) -> Any:
         return nibabel.load(paths[0])
     image: Any = nibabel.load(paths[0], mmap=False)
     size = sum(file.path.stat().st_size for file in files.values())
-    limits.check(source.name, math.prod(image.shape), limits.EXPANSION * size, "values")
+    limits.check(source.name, math.prod(map(int, image.shape)), limits.EXPANSION * size, "values")
     # Without an open handle, each piece of a gzipped series would be unpacked from its start.
     return (
         nibabel.load(paths[0], mmap=False, keep_file_open=True)
@@ -79,7 +85,30 @@ def _load(source: Source, beside: list[Source], scratch: Scratch) -> Any:
     )
 
 
+def _annotation(source: Source) -> Maps:
+    """A FreeSurfer atlas of a hemisphere's vertices. Its codes are rows of its colour table."""
+    vertices = int(np.fromfile(source.path, ">i4", 1)[0])
+    limits.check(source.name, vertices, source.path.stat().st_size / 8, "vertices")
+    codes, _, names = freesurfer.read_annot(source.path)
+    return Maps(Lazy(codes[:, None]), labels=dict(enumerate(map(text, names))))
+
+
+def read_vertices(source: Source) -> Array:
+    """Those that a FreeSurfer .label file lists."""
+    return np.atleast_1d(freesurfer.read_label(source.path))
+
+
+def _frame(image: Any) -> str:
+    if isinstance(image, nibabel.MGHImage):
+        return "aligned"
+    if "sform_code" not in image.header:
+        return ""
+    return FRAMES.get(int(image.header["sform_code"] or image.header["qform_code"]), "template")
+
+
 def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
+    if source.kind == "annot":
+        return _annotation(source)
     image = _load(source, beside, scratch)
     if isinstance(image, nibabel.GiftiImage):
         if image.get_arrays_from_intent("node index"):
@@ -95,11 +124,13 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
             if hasattr(maps, "label")
             else {}
         )
+        names = tuple(map(str, getattr(maps, "name", ())))
         structures = np.frombuffer(" ".join(points.name).encode(), np.uint8)
         places = [points.vertex, points.voxel.ravel()] if hasattr(points, "vertex") else []
         layout = pixel_hash(np.concatenate([structures, *places]))[:6]
-        return Maps(Lazy(image.dataobj, reverse=True), labels=labels, layout=layout)
-    volume, series = image.shape[:3], image.shape[3:]  # AFNI writes (x, y, z, 1, maps)
+        return Maps(Lazy(image.dataobj, reverse=True), labels=labels, layout=layout, names=names)
+    sizes = tuple(map(int, image.shape))
+    volume, series = sizes[:3], sizes[3:]  # AFNI writes (x, y, z, 1, maps)
     if (
         len(volume) < 3
         or sum(n > 1 for n in series) > 1
@@ -112,7 +143,9 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
     is_surface = volume[1:] == (1, 1)  # as FreeSurfer writes them, with a meaningless affine
     shape = (*volume[: 1 if is_surface else 3], math.prod(series))
     data = image.dataobj if shape == image.shape else image.dataobj.reshape(shape)
-    return Maps(Lazy(data), None if is_surface else image.affine)
+    description = "" if source.kind == "mgh" else text(image.header["descrip"].item())
+    names = (description,) if spm.DERIVED.match(description) and shape[-1] == 1 else ()
+    return Maps(Lazy(data), None if is_surface else image.affine, frame=_frame(image), names=names)
 
 
 def read(source: Source, beside: list[Source], scratch: Scratch) -> Recording:
@@ -123,6 +156,8 @@ def read(source: Source, beside: list[Source], scratch: Scratch) -> Recording:
     )
     return replace(
         recording,
+        blocks=[replace(recording.blocks[0], labels=maps.names)],
+        grid=recording.grid and replace(recording.grid, frame=maps.frame),
         raw=True,
         layout=maps.layout,
         space=f"{recording.space} at {maps.layout}" if maps.layout else recording.space,

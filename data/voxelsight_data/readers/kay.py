@@ -23,7 +23,7 @@ def read_vim1(file: Container, options: ImportOptions) -> Recording | None:
     ]
     if len(chosen) != 1:
         raise InputError(
-            f"{name} holds the subjects {', '.join(subjects)}.\nChoose one with --subject."
+            f"{name} holds the subjects {', '.join(subjects)}.\nChoose one with `subject`."
         )
     train, test, codes = (file[f"{array}{chosen[0]}"] for array in ("dataTrn", "dataVal", "roi"))
     axis = int(train.shape[0] == test.shape[0] == codes.whole().size)

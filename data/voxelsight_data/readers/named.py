@@ -1,89 +1,295 @@
 """Our own .npz, GLMsingle's output, and any other file of named arrays."""
 
-import math
+import re
 from dataclasses import replace
+
+import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.wording import counted
+from voxelsight_data.account import Account
 from voxelsight_data.arrays import Container
-from voxelsight_data.pictures import ImageArrays, Stack
+from voxelsight_data.columns import COLUMNS, NAME_LISTS, Columns, column_key, is_image
+from voxelsight_data.labels import ENTITIES, SPLITS, distinct_parts, hemisphere, side_of
+from voxelsight_data.ordering import natural
+from voxelsight_data.pairing import NO_STIMULUS, are_numbers, by_number
+from voxelsight_data.pictures import ImageArrays
+from voxelsight_data.readers.regions import regions_in
 from voxelsight_data.recording import Recording, from_arrays, from_matrix
-from voxelsight_data.trial_table import FIELDS, OPTIONAL, Table
+from voxelsight_data.roles import find_roles
+from voxelsight_data.splitting import may_split
+from voxelsight_data.stacks import flat_axes, image_counts, read_stack
+from voxelsight_data.table import Table
+from voxelsight_data.trial_table import make_table
 
 RESPONSES = ("responses", "betasmd", "modelmd", "betas", "fmri")
 IMAGES = ("images", "stimuli", "prior")
+MORE_IMAGES = ("stim", "stims", "stimulus", "image", "img", "imgs", "pictures")
+# Only these describe nothing but trials. A `label` may as well be a voxel's.
+TELLING = {"stimulus", "split", "session", "run", "onset"}
+SIDE = "|".join(sorted(SPLITS, key=len, reverse=True))
+SIDE_IN_NAME = re.compile(rf"(?i:^({SIDE}))(?:_|(?=[A-Z]))|(?:_|(?<=[a-z])(?=[A-Z]))(?i:({SIDE}))$")
 
 
-def _flat_axis(file: Container, name: str, trials: set[int]) -> int:
-    """Which axis of a matrix of flattened square images counts the images."""
-    shape = file[name].shape
-    axes = [axis for axis in (0, 1) if math.isqrt(shape[1 - axis]) ** 2 == shape[1 - axis]]
-    axes = [axis for axis in axes if shape[axis] in trials] or axes
-    if len(axes) != 1:
-        raise InputError(
-            f"{file.source.name}'s {name} has the shape {shape}, which does not say where the "
-            "images are.\nGive them as (stimuli, height, width)."
+def _leaf(name: str) -> str:
+    return name.rpartition("/")[2].casefold()
+
+
+def _group(name: str) -> str:
+    """`data/` for `data/betas`."""
+    return name[: name.rfind("/") + 1]
+
+
+def _by_side(file: Container) -> Container:
+    """With `betas_train` as `train/betas`, if the responses come in such parts."""
+    arrays = {}
+    for name, array in file.arrays.items():
+        group, leaf = _group(name), name.rpartition("/")[2]
+        if found := SIDE_IN_NAME.search(leaf):
+            group, leaf = f"{group}{found[1] or found[2]}/", SIDE_IN_NAME.sub("", leaf, count=1)
+        arrays[name] = group + leaf, array
+    moved = [new for name, (new, _) in arrays.items() if new != name and _leaf(new) in RESPONSES]
+    if not moved:
+        return file
+    if not any(side_of(name) == "train" for name in moved):  # `betas` beside `betas_test`
+        twins = {_leaf(new) for name, (new, _) in arrays.items() if new != name}
+        for name, (new, array) in arrays.items():
+            if new == name and _leaf(name) in twins:
+                arrays[name] = f"{_group(name)}train/{name.rpartition('/')[2]}", array
+    return Container(file.source, dict(arrays.values()))
+
+
+def _response_arrays(file: Container, options: ImportOptions) -> list[str]:
+    """One, or several whose groups name their runs, sessions, hemispheres or sides of the split."""
+    named = [name for name in file.arrays if _leaf(name) in RESPONSES]
+    if len(named) > 1 and len(set(map(_leaf, named))) == 1 and not options.responses_array:
+        groups = distinct_parts(map(_group, named)).values()
+        if options.subject and options.subject in groups:
+            return [named[list(groups).index(options.subject)]]
+        if all(
+            side_of(group)
+            or hemisphere(f"{group}/")
+            or any(p.search(f"{name}") for p in ENTITIES.values())
+            for group, name in zip(groups, named, strict=True)
+        ) and not any(re.search(r"(?i)sub|^s\d", group) for group in groups):
+            return named
+    return [file.choose(options.responses_array, RESPONSES, "responses", IMAGES + MORE_IMAGES)]
+
+
+def _beside(file: Container, chosen: str) -> list[str]:
+    """The arrays that may describe `chosen`, the nearest first: none beside other responses."""
+    home = _group(chosen)
+    rivals = {_group(name) for name in file.arrays if _leaf(name) == _leaf(chosen)}
+    foreign = tuple(group for group in rivals if not home.startswith(group))
+    names = [name for name in file.arrays if name != chosen and not name.startswith(foreign)]
+    return sorted(names, key=lambda name: (_group(name) != home, not name.startswith(home)))
+
+
+def _sides_by_index(file: Container, names: list[str], trials: int) -> list[str] | None:
+    """The split in arrays such as `train_idx` and `test_idx`, which list every trial once."""
+    lists = {
+        name: file.arrays[name].whole().ravel()
+        for name in names
+        if side_of(name.removeprefix(_group(name)))
+        and file.arrays[name].numeric
+        and file.arrays[name].length(trials)
+    }
+    every = np.concatenate([[], *lists.values()])
+    if len(lists) < 2 or not np.array_equal(np.sort(every) - every.min(), np.arange(trials)):
+        return None
+    file.used.update(lists)
+    sides = np.array(
+        [side_of(name.removeprefix(_group(name))) for name, own in lists.items() for _ in own]
+    )
+    return [str(side) for side in sides[np.argsort(every)]]
+
+
+def _columns(file: Container, names: list[str], trials: int) -> dict[str, tuple[str, list[str]]]:
+    """For each header, the array of one value for each trial that has it, and its values."""
+    found: dict[str, tuple[str, list[str]]] = {}
+    for name in names:
+        array, header = file.arrays[name], name.rpartition("/")[2]
+        if array.length(trials) == trials and not header.casefold().startswith("roi"):
+            found.setdefault(header, (name, array.texts()))
+    return found
+
+
+def _own_table(
+    file: Container, names: list[str], trials: int, options: ImportOptions
+) -> tuple[Table | None, set[str]]:
+    """What the arrays `names` say of so many trials, and which of them do."""
+    found = _columns(file, names, trials)
+    given: Columns = {header: cells for header, (_, cells) in found.items()}
+    if "split" not in given and (sides := _sides_by_index(file, names, trials)):
+        given["split"] = sides
+    table = make_table(file.source.name, given, options)
+    given = {
+        header: cells
+        for header, cells in table.given.items()
+        if header in table.headers.values() or may_split(header, cells[0])
+    }
+    if not given:
+        return None, set()
+    is_ours = file.source.kind == "npz" and table.headers.get("stimulus") == "stimulus"
+    table = replace(table, given=given, count_from=0 if is_ours else None)
+    # Responses that come with their labels have no catch trials, unless the user says so.
+    roles = find_roles(table, options.catch_trials or "keep")
+    return replace(table, roles=roles), {found[header][0] for header in given.keys() & found.keys()}
+
+
+def _image_names(file: Container, names: list[str], table: Table | None) -> tuple[str, list[str]]:
+    """The array that names each image, as against each trial's, and those names."""
+    keys = {column_key(name) for name in (*NAME_LISTS, *COLUMNS["stimulus"], "names")}
+    own = table.headers.get("stimulus") if table else None
+    for name in names:
+        array, header = file.arrays[name], name.rpartition("/")[2]
+        if column_key(header) in keys and header != own and not array.numeric and array.length():
+            return name, array.texts()
+    return "", []
+
+
+def _image_array(file: Container, names: list[str], options: ImportOptions) -> str | None:
+    if options.images_array in file.arrays:
+        return options.images_array
+    for leaf in IMAGES[:2] + MORE_IMAGES:
+        for name in (name for name in names if _leaf(name) == leaf and file.arrays[name].numeric):
+            shape = file.arrays[name].shape
+            if not file.arrays[name].length() and (len(shape) > 2 or flat_axes(shape)):
+                return name
+    return None
+
+
+def _name_in_turn(stimuli: list[str], images: int) -> bool:
+    """Whether the trials' stimuli are names, with an image for each trial."""
+    return len(stimuli) == images and all(stimuli) and not are_numbers(stimuli)
+
+
+def _with_stimuli(
+    recording: Recording,
+    file: Container,
+    names: list[str],
+    images: str | None,
+    options: ImportOptions,
+    account: Account,
+) -> Recording:
+    """With the file's own images, and with names for stimuli that it gives by number."""
+    table = recording.table
+    source, listed = _image_names(file, names, table)
+    if images:
+        counts = image_counts(table, {own.trials for own in (recording, recording.turned) if own})
+        pictures = ImageArrays(
+            file.source.name, [read_stack(file, images, options, counts, account)]
         )
-    return axes[0]
+        if len(listed) == len(pictures.names):
+            pictures.names = listed
+            file.used.add(source)
+        elif table and _name_in_turn(cells := table.cells("stimulus"), len(pictures.names)):
+            table = replace(table, columns=table.columns | {"stimulus": pictures.names})
+            pictures.names, table.count_from = cells, 0
+        return replace(recording, table=table, pictures=pictures)
+    if table and any(map(is_image, listed)) and are_numbers(cells := table.cells("stimulus")):
+        first = table.count_from if options.count_from is None else options.count_from
+        places = by_number(set(cells) - NO_STIMULUS, len(listed), source, table.name, first)
+        stimuli = [listed[places[cell]] if cell in places else "" for cell in cells]
+        file.used.add(source)
+        return replace(
+            recording, table=replace(table, columns=table.columns | {"stimulus": stimuli})
+        )
+    return recording
+
+
+def _responses(file: Container, chosen: str, name: str) -> Recording:
+    array = file[chosen]
+    if len(array.shape) == 4:
+        turned = from_arrays(name, [array], 0) if array.shape[1:3] != (1, 1) else None
+        return replace(from_arrays(name, [array], 3), turned=turned, upright=True)
+    if len(array.shape) == 1:
+        return from_arrays(name, [replace(array, data=array.whole()[None])])
+    return from_matrix(name, array)
+
+
+def _check_lengths(file: Container, names: list[str], recording: Recording) -> None:
+    """Going on without a `stimulus` or a `split` would pair or test the wrong trials."""
+    for name in (name for name in names if name in ("stimulus", "split")):
+        length = file.arrays[name].length()
+        if length and length not in (recording.trials, (recording.turned or recording).trials):
+            raise InputError(
+                f"{recording.name} has {counted(length, 'value')} in {name}, but "
+                f"{counted(recording.trials, 'trial')}.\nIt needs one value for each trial."
+            )
+
+
+def _read_one(
+    file: Container,
+    chosen: str,
+    name: str,
+    wants_images: bool,
+    options: ImportOptions,
+    account: Account,
+) -> Recording:
+    recording, names = _responses(file, chosen, name), _beside(file, chosen)
+    if chosen == "responses" and file.source.kind == "npz" and options.rows is None:
+        recording = replace(recording, turned=None)  # our own format fixes the orientation
+    _check_lengths(file, names, recording)
+    images = _image_array(file, names, options) if wants_images else None
+    tables = [
+        (own, *_own_table(file, names, own.trials, options))
+        for own in (recording, recording.turned)
+        if own
+    ]
+    telling = [entry for entry in tables if entry[1] and TELLING & entry[1].columns.keys()]
+    ways = []
+    for own, table, used in telling if len(telling) == 1 and not options.rows else tables:
+        file.used.update(used)
+        own = replace(own, table=table, rois=regions_in(file, names, own), matlab=file.matlab)
+        ways.append(_with_stimuli(own, file, names, images, options, account))
+    return replace(ways[0], turned=ways[1] if len(ways) > 1 else None)
+
+
+def read(
+    file: Container, wants_images: bool, options: ImportOptions, account: Account
+) -> list[Recording]:
+    """The file's responses, in several parts if it has them so."""
+    file = file if options.responses_array else _by_side(file)
+    chosen = _response_arrays(file, options)
+    names = {
+        own: f"{file.source.name}/{own}" if len(chosen) > 1 else file.source.name for own in chosen
+    }
+    chosen.sort(key=lambda own: (side_of(own) == "test", natural(own)))
+    parts = [_read_one(file, own, names[own], wants_images, options, account) for own in chosen]
+    file.leave_the_rest(account)
+    return parts
 
 
 def read_images(
-    file: Container, options: ImportOptions, trials: set[int] | None = None
+    files: list[Container], options: ImportOptions, counts: set[int], account: Account
 ) -> ImageArrays:
-    name = file.choose(options.images_array, IMAGES, "images")
-    shape = file[name].shape
-    if len(shape) == 2:
-        column_major = options.pixel_order == "columns" if options.pixel_order else file.matlab
-        return ImageArrays(
-            file.source.name,
-            [Stack(file[name], _flat_axis(file, name, trials or set()), column_major)],
-        )
-    # MATLAB's habit is (height, width, stimuli) or (height, width, 3, stimuli).
-    last = (len(shape) == 3 and shape[0] == shape[1] != shape[2] and file.source.kind != "npz") or (
-        len(shape) == 4 and shape[2] == 3 and shape[3] > 4
+    """The images of one file after another's."""
+    stacks = []
+    for file in files:
+        name = file.choose(options.images_array, IMAGES, "images", RESPONSES)
+        stacks.append(read_stack(file, name, options, counts, account))
+    pictures = ImageArrays(", ".join(file.source.name for file in files), stacks)
+    source, listed = _image_names(files[0], list(files[0].arrays), None)
+    if len(listed) == len(pictures.names):
+        pictures.names = listed
+        files[0].used.add(source)
+    for file in files:
+        file.leave_the_rest(account)
+    return pictures
+
+
+def read_table(file: Container, options: ImportOptions, account: Account) -> Table:
+    """A table of trials that was saved as arrays."""
+    lengths = sorted({array.length() for array in file.arrays.values()} - {0}, reverse=True)
+    for trials in lengths:
+        table, used = _own_table(file, list(file.arrays), trials, options)
+        if table and table.columns:
+            file.used.update(used)
+            file.leave_the_rest(account)
+            return replace(table, roles=find_roles(table, options.catch_trials))
+    raise InputError(
+        f"{file.source.name} has no array of stimuli, splits or runs. It has {file.listing()}.\n"
+        "Say which holds what, as with `columns.stimulus=NAME`."
     )
-    return ImageArrays(file.source.name, [Stack(file[name], len(shape) - 1 if last else 0)])
-
-
-def read(file: Container, options: ImportOptions) -> Recording:
-    name = file.source.name
-    chosen = file.choose(options.responses_array, RESPONSES, "responses")
-    array = file[chosen]
-    if len(array.shape) == 4:
-        recording = from_arrays(name, [array], 3)
-    elif len(array.shape) == 1:
-        recording = from_arrays(name, [replace(array, data=array.whole()[None])])
-    else:
-        recording = from_matrix(name, array)
-    if chosen == "responses" and file.source.kind == "npz" and options.rows is None:
-        recording = replace(recording, turned=None)  # our own format fixes the orientation
-
-    columns = {field: file[field].texts() for field in FIELDS if field in file}
-    if len(lengths := {len(cells) for cells in columns.values()}) > 1:
-        counts = ", ".join(f"{len(cells):,} in {field}" for field, cells in columns.items())
-        raise InputError(
-            f"{name}'s per-trial arrays differ in length: {counts}.\n"
-            "Each needs one value for each trial."
-        )
-    trials = lengths or {r.trials for r in (recording, recording.turned) if r}
-    for field in OPTIONAL:  # an array of such a name may as well describe the whole file
-        if field in file and (count := math.prod(file[field].shape)) in trials:
-            columns[field], trials = file[field].texts(), {count}
-    has_images = (
-        options.images_array in file.arrays
-        or ("images" in file and chosen != "images")
-        or "stimuli" in file
-    )
-    extras = {
-        "table": Table(name, columns, count_from=0 if file.source.kind == "npz" else None)
-        if columns
-        else None,
-        "pictures": read_images(file, options, lengths or set(array.shape)) if has_images else None,
-        "rois": {
-            key[4:]: file[key].whole().ravel() > 0
-            for key in file.arrays
-            if key.lower().startswith("roi_") and file[key].numeric
-        },
-    }
-    turned = recording.turned and replace(recording.turned, **extras)  # type: ignore[arg-type]
-    return replace(recording, turned=turned, **extras)  # type: ignore[arg-type]

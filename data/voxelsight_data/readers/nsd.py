@@ -9,7 +9,7 @@ from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.arrays import Container, Lazy
 from voxelsight_data.pictures import ImageArrays, Stack
 from voxelsight_data.recording import Block, Recording, from_arrays
-from voxelsight_data.trial_table import Table
+from voxelsight_data.table import Table
 
 SESSION = re.compile(r"betas_session(\d+)")
 SHARED_IMAGES = 1000
@@ -42,7 +42,7 @@ def read_design(file: Container, options: ImportOptions, blocks: list[Block]) ->
     )
     number = re.fullmatch(r"[a-zA-Z-]*0*([1-9]\d?)", options.subject or "")
     if not number or int(number[1]) > len(images):
-        raise InputError(f"{name} holds subjects 1 to {len(images)}.\nChoose one with --subject.")
+        raise InputError(f"{name} holds subjects 1 to {len(images)}.\nChoose one with `subject`.")
     if all(sessions := [SESSION.search(block.name) for block in blocks]):
         starts = [
             (int(found[1]) - 1) * block.trials

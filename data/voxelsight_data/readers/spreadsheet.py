@@ -1,55 +1,167 @@
 """Responses as a table of numbers, with or without a header and the trials' own columns."""
 
+import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.regions import area_of
+from voxelsight_data.account import Account
 from voxelsight_data.arrays import Lazy
+from voxelsight_data.columns import KNOWN, MISSING, column_key, is_image, known_in
+from voxelsight_data.dataset import Array
+from voxelsight_data.labels import plain, words
 from voxelsight_data.recording import Recording, from_matrix
+from voxelsight_data.roles import find_roles
 from voxelsight_data.sources import Source
-from voxelsight_data.tables import KNOWN, column_name, read_rows
-from voxelsight_data.trial_table import MISSING, read_tables
+from voxelsight_data.tables import HEADER_WITHIN, Rows, read_rows, without_footer
+from voxelsight_data.trial_table import from_rows, make_table
 
-NUMBERING = ("trial", "trial_no", "index", "row", "duration")
+# Words in the names of columns that number or describe the trials, or the voxels.
+NOT_VOXELS = re.compile(
+    r"\b(unnamed|index|idx|row|trials?|id|subj(ect)?|sub|participant|block|duration|rt|reaction|"
+    r"latency|time|acc(uracy)?|correct|rating|confidence|button|key|rep(eat|etition)?|age|sex|"
+    r"fd|framewise|dvars|motion|trans|rot|is|total|sum|mean|average)\b|^([xyzijk]|voxel|vertex)$"
+)
+VOXEL_WORDS = {"", "v", "vox", "voxel", "vertex", "vtx", "x", "beta", "unit", "neuron", "feature"}
+FAMILY = 8  # so many columns that start with one word are voxels, whatever the word
 
 
 def _number(cell: str) -> float | None:
     try:
-        return np.nan if cell.casefold() in MISSING else float(cell.replace(",", "."))
+        return float(cell)
+    except ValueError:
+        cell = plain(cell).replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    try:
+        return np.nan if cell.casefold() in MISSING else float(cell)
     except ValueError:
         return None
 
 
-def read(source: Source) -> Recording:
-    rows = read_rows(source)
-    width = len(rows[-1][1])
-    while (
-        len(rows) > 1
-        and sum(map(bool, rows[0][1])) == 1 < width
-        and _number("".join(rows[0][1])) is None
-    ):
+def _header_and_body(rows: Rows) -> tuple[list[str] | None, Rows]:
+    width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+    for _ in range(min(HEADER_WITHIN, len(rows) - 1)):
+        filled = [cell for cell in rows[0][1] if cell]
+        if len(filled) > max(1, min(3, width // 4)) or width == 1 or _number(filled[0]) is not None:
+            break
         rows = rows[1:]  # a title
-    first = rows[0][1]
-    by_pandas = first[first[0] == "" :] == [str(i) for i in range(width - (first[0] == ""))]
-    header = list(map(column_name, first)) if by_pandas or None in map(_number, first) else None
-    voxels = [
-        i
-        for i in range(width)
-        if not header or (i < len(header) and header[i] not in {"", *KNOWN, *NUMBERING})
+    first, last = rows[0][1], rows[len(rows) // 2][1]
+    numbered = first[first[0] == "" :]
+    is_counting = numbered in ([str(i + n) for i in range(len(numbered))] for n in (0, 1))
+    labels_above_numbers = any(
+        _number(above) is None and (_number(below) is not None or known_in([above]))
+        for above, below in zip(first, last, strict=False)
+    )
+    if len(rows) > 1 and (labels_above_numbers or (is_counting and len(numbered) > 1)):
+        return first, [row for row in rows[1:] if row[1] != first]
+    return None, rows
+
+
+def _named_voxels(header: list[str], numeric: list[int], chosen: set[str]) -> list[int]:
+    """Those of the `numeric` columns that are voxels, to go by their names."""
+    names = {
+        place: words(header[place])
+        for place in numeric
+        if column_key(header[place]) not in {"", *KNOWN, *chosen}
+    }
+    stems = {place: next((w for w in own if not w.isdigit()), "") for place, own in names.items()}
+    sizes = Counter(stems.values())
+    families = [
+        place
+        for place, stem in stems.items()
+        if (sizes[stem] >= FAMILY and not NOT_VOXELS.search(stem))
+        or sizes[stem] > len(names) / 2
+        or (stem in VOXEL_WORDS and any(word.isdigit() for word in names[place]))
+        or _region(header[place])
+        or area_of(header[place])
     ]
-    values = np.empty((len(rows) - bool(header), len(voxels)), np.float32)
-    for row, (line, cells) in enumerate(rows[bool(header) :]):
-        numbers = (
-            [_number(cells[i]) for i in voxels] if len(cells) == width == len(first) else [None]
-        )
+    families = [p for p in families if names[p][-1] != "id" and names[p] != ["voxel"]]
+    plausible = {p for p in names if not NOT_VOXELS.search(" ".join(names[p]))} | set(families)
+    # Parcels with names of their own make no families.
+    return families if len(families) >= len(plausible) * 2 / 3 else sorted(plausible)
+
+
+def _region(title: str) -> str | None:
+    """`V1`, of a column called `V1_012`."""
+    found = re.fullmatch(r"(.+?)[\W_]+(?:v|vox|voxel)?[\W_]*\d+", title)
+    return found[1] if found and area_of(found[1]) else None
+
+
+def _labels_at_the_edges(values: Array) -> Array:
+    """Which columns hold whole numbers, such as a run's, on either side of real-valued ones."""
+    whole = (values == values.round()).all(0) & (values != 0).any(0)
+    if len(values) < 5 or whole.mean() > 0.25:
+        return np.zeros(len(whole), bool)
+    edges: Array = np.minimum.accumulate(whole) | np.minimum.accumulate(whole[::-1])[::-1]
+    return edges
+
+
+def _is_total(values: Array) -> bool:
+    """Whether the last row is the sum or the mean of the others."""
+    if len(values) < 5 or values.shape[1] < 3 or not values[-1].any():
+        return False
+    above, slack = values[:-1].astype(np.float64), 1e-3 * np.abs(values[-1]).max()
+    return any(np.allclose(values[-1], own, 0, slack) for own in (above.sum(0), above.mean(0)))
+
+
+def _values(name: str, body: Rows, voxels: list[int], width: int) -> Array:
+    values = np.empty((len(body), len(voxels)), np.float32)
+    for row, (line, cells) in enumerate(body):
+        fits = len(cells) > max(voxels, default=width) and not any(cells[width:])
+        numbers = [_number(cells[place]) for place in voxels] if fits else [None]
         if None in numbers:
             raise InputError(
-                f"Line {line} of {source.name} is not {width:,} numbers like the rest.\n"
-                "Responses need a number in each cell. Give a table of trials with --trials."
+                f"Line {line} of {name} is not {len(voxels) or width:,} numbers like the rest.\n"
+                "Responses need a number in each cell. Give a table of trials as `trials`."
             )
         values[row] = numbers
-    recording = from_matrix(source.name, Lazy(values))
-    if header and KNOWN.intersection(header):
-        return replace(recording, table=read_tables([source]), turned=None)
-    return recording
+    return values
+
+
+def read(source: Source, options: ImportOptions, account: Account) -> Recording:
+    name, (header, body) = source.name, _header_and_body(read_rows(source))
+    body = without_footer(name, body, account) or body
+    width, some_rows = (
+        len(header or body[0][1]),
+        [cells for _, cells in body[:: 1 + len(body) // 9]],
+    )
+    numeric = [
+        place
+        for place in range(width)
+        if sum(place < len(own) and _number(own[place]) is not None for own in some_rows)
+        > len(some_rows) / 2
+    ]
+    if header:
+        voxels = _named_voxels(header, numeric, set(map(column_key, options.columns.values())))
+    else:
+        voxels = [
+            place
+            for place in numeric
+            if any("".join(own[place : place + 1]) for own in some_rows) or 0 < place < width - 1
+        ]
+    values = _values(name, body, voxels, width)
+    if not header or all(title.isdigit() for title in header if title):
+        labels = _labels_at_the_edges(values)
+        voxels, values = np.array(voxels)[~labels].tolist(), values[:, ~labels]
+    if _is_total(values):
+        account.leave("summary row", [f"line {body[-1][0]}"], name)
+        body, values = body[:-1], values[:-1]
+
+    recording = from_matrix(name, Lazy(values))
+    titles = [header[place] for place in voxels] if header else []
+    if recording.turned and titles and all(map(is_image, titles)):  # a column for each trial
+        return replace(recording.turned, table=make_table(name, {"stimulus": titles}, options))
+    regions = np.array([_region(title) or "" for title in titles])
+    rois = {str(region): regions == region for region in dict.fromkeys(regions) if region}
+    others = sorted(set(range(width)) - set(voxels))
+    rows = [(line, [cells[p] if p < len(cells) else "" for p in others]) for line, cells in body]
+    names = [header[place] if header else f"column {place + 1}" for place in others]
+    table = from_rows(name, names, rows, options)
+    if not table.columns and not rois:
+        account.leave("column", list(table.given), name)
+        return recording
+    table = replace(table, roles=find_roles(table, options.catch_trials))
+    return replace(recording, table=table if table.given else None, rois=rois, turned=None)

@@ -1,0 +1,24 @@
+"""What an import tells of its work: what it decided, what it dropped and what it did not use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from voxelsight.schemas.wording import counted, some
+
+
+@dataclass
+class Account:
+    notes: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    rows: dict[str, list[int]] = field(default_factory=dict)  # the user's dropped rows, by cause
+    voxels: dict[str, list[int]] = field(default_factory=dict)  # the dropped voxels' ids, likewise
+    sessions: int = 0  # whether or not they are to be corrected
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def leave(self, noun: str, names: Sequence[str], owner: str) -> None:
+        """Record that those columns, arrays or files of `owner` played no part."""
+        if names:
+            self.unused.append(f"{counted(len(names), noun)} of {owner}: {some(names)}")

@@ -1,0 +1,85 @@
+"""Which of a table's columns, or of a file's arrays, says what about the trials."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import IMAGE_ENDINGS
+from voxelsight.schemas.wording import some
+from voxelsight_data.labels import SPLITS, plain
+
+Columns = dict[str, list[str]]
+NAME_LISTS = ("stimulus_names", "stim_names", "image_names", "image_files", "filenames", "files")
+# Our name for a column, and the names that it goes by, the most trusted first.
+COLUMNS = {
+    "stimulus": (
+        "stimulus", "stim_file", "stimulus_name", "stimulus_file", "image", "image_name",
+        "image_file", "filename", "file", "stimulus_id", "stim_id", "image_id", "stim", "stimuli",
+        "stim_name", "stim_idx", "stimulus_index", "img", "picture", "stims", *NAME_LISTS,
+    ),
+    "split": ("split", "partition", "set"),
+    "session": ("session", "ses", "sessions", "session_id", "session_number"),
+    "run": ("run", "runs", "run_id", "run_number", "run_num", "run_no", "run_idx"),
+    "category": ("category", "class", "label", "category_index", "categories", "labels"),
+    "event": ("event_type", "trial_type"),
+    "condition": ("condition", "conditions"),
+    "trial_type": ("trial_type",),
+    "onset": ("onset", "onsets", "onset_time"),
+}  # fmt: skip
+MISSING = {"", "n/a", "na", "<na>", "nan", "none", "null", "#n/a", "-"}
+NO_COLUMN = "none"  # as a value of the option `columns`
+
+
+def column_key(header: str) -> str:
+    """One spelling for `stim_file`, `Stim File` and `stimFile`, and for `onset (s)` and `onset`."""
+    return re.sub(r"[(\[]s(ec(onds)?)?[)\]]|[\W_]", "", plain(header).casefold())
+
+
+KNOWN = {column_key(name) for names in COLUMNS.values() for name in names}
+
+
+def known_in(cells: Iterable[str]) -> int:
+    return len(KNOWN.intersection(map(column_key, cells)))
+
+
+def is_image(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_ENDINGS) or bool(re.fullmatch(r"n\d{8}_\d+", cell))
+
+
+def image_columns(given: Mapping[str, Sequence[str]]) -> list[str]:
+    """The columns that name several images, unlike one that always holds `fixation.png`."""
+    return [
+        header
+        for header, cells in given.items()
+        for names in [set(cells) - {""}]
+        if sum(map(is_image, names)) > max(len(cells) > 1, len(names) / 2)
+    ]
+
+
+def find_columns(name: str, given: Columns, chosen: Mapping[str, str]) -> dict[str, str]:
+    """For each of our columns that `given` has, the header that it has there."""
+    header_of: dict[str, list[str]] = {}
+    for header in given:
+        header_of.setdefault(column_key(header), []).append(header)
+    taken, found = set(map(column_key, chosen.values())), {}
+    for ours, spellings in COLUMNS.items():
+        usual = [key for key in map(column_key, spellings) if key not in taken or ours == "event"]
+        keys = [column_key(chosen[ours])] if ours in chosen else usual
+        if headers := next((header_of[key] for key in keys if key in header_of), None):
+            if any(given[header] != given[headers[0]] for header in headers):
+                raise InputError(
+                    f"{name} has two columns called {headers[0]}.\nRemove or rename one."
+                )
+            found[ours] = headers[0]
+    # A `set` may as well be a set of stimuli, and a chosen column may hold marks such as 0 and 1.
+    is_vague = "split" in found and ("split" in chosen or column_key(found["split"]) != "split")
+    if is_vague and not any(cell.casefold() in SPLITS for cell in given[found["split"]]):
+        del found["split"]
+    if "stimulus" not in found and "stimulus" not in chosen and (named := image_columns(given)):
+        if any(given[header] != given[named[0]] for header in named):
+            raise InputError(
+                f"{name} names images in several columns: {some(named)}.\n"
+                f"Say which was seen, as with `columns.stimulus={named[0]}`."
+            )
+        found["stimulus"] = named[0]
+    return found

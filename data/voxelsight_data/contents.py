@@ -1,0 +1,105 @@
+"""Opening an import's files, and joining their responses so that they fit the trials."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import ImportOptions
+from voxelsight_data import limits, masks
+from voxelsight_data.archives import Scratch
+from voxelsight_data.arrays import CONTAINERS, open_container
+from voxelsight_data.joining import arrange
+from voxelsight_data.ordering import order_files
+from voxelsight_data.pictures import Pictures
+from voxelsight_data.readers import imaging, named, nsd, read_file, read_pictures, spm
+from voxelsight_data.recording import Recording
+from voxelsight_data.sources import Source, reading
+from voxelsight_data.stacks import image_counts
+from voxelsight_data.table import Table
+from voxelsight_data.trial_table import read_tables
+
+
+@dataclass(frozen=True)
+class Uploads:
+    files: list[Source]
+    images: list[Source] = field(default_factory=list)
+    trials: list[Source] = field(default_factory=list)
+    mask: Source | None = None
+    rois: list[tuple[str, Source]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Contents:
+    recording: Recording
+    table: Table | None
+    pictures: Pictures | None
+    typed: list[str]  # the names of the files of responses and of the tables, as they were typed
+
+
+def _in_order(files: list[Source], options: ImportOptions) -> tuple[list[Source], list[str]]:
+    """The files by their numbers, and their names in the order that was typed."""
+    if options.file_order == "given":
+        return files, []
+    numbered, typed = order_files([file.name for file in files])
+    return [files[place] for place in numbered], [files[place].name for place in typed]
+
+
+def _table(
+    files: list[Source], parts: list[Recording], options: ImportOptions, scratch: Scratch
+) -> Table | None:
+    if not (files and files[0].kind in CONTAINERS):
+        return read_tables(files, options, scratch.account) if files else None
+    scratch.account.leave("further file", [file.name for file in files[1:]], "the trials")
+    with reading(files[0].name):
+        file = open_container(files[0], scratch)
+        if "masterordering" in file:
+            return nsd.read_design(file, options, [b for part in parts for b in part.blocks])
+        return named.read_table(file, options, scratch.account)
+
+
+def _counts(
+    parts: list[Recording], table: Table | None, pictures: Pictures | None
+) -> tuple[list[set[int]], str]:
+    """The numbers of trials that there could be, the likelier first, and what says so."""
+    if table:
+        counts = [set(table.readings(usual=True)), set(table.readings())]
+        return counts, f"the trials in {table.name} number"
+    sides = [own for part in parts for own in (part, part.turned) if own]
+    if any(own.table and "stimulus" in own.table.columns for own in sides):
+        return [], ""
+    if pictures:
+        witness = f"no table of trials was given, and the images in {pictures.label} number"
+        return [{len(pictures.names)}], witness
+    if all(part.pictures for part in parts):
+        return [{sum(len(p.pictures.names) for p in parts if p.pictures)}], "its images number"
+    return [], ""
+
+
+def read_uploads(uploads: Uploads, options: ImportOptions, scratch: Scratch) -> Contents:
+    unpacked = scratch.unpack(uploads.files)
+    files = [file for file in unpacked if not imaging.is_second_half(file)]
+    files, typed_files = _in_order(spm.without_model(files, scratch.account), options)
+    found = [
+        part
+        for file in files
+        for part in read_file(file, unpacked, not uploads.images, options, scratch)
+    ]
+    parts = spm.trial_betas([p for p in found if isinstance(p, Recording)], scratch.account)
+    if not parts:
+        raise InputError(f"{unpacked[0].name} holds no responses.\nGive the file of responses too.")
+    tables, typed_tables = _in_order(scratch.unpack(uploads.trials), options)
+    table = _table(tables, parts, options, scratch)
+    pictures = next((part for part in found if not isinstance(part, Recording)), None)
+    if uploads.images:
+        sizes = {sum(p.trials for p in parts), sum((p.turned or p).trials for p in parts)}
+        counts = image_counts(table or parts[0].table, sizes)
+        pictures = read_pictures(uploads.images, options, scratch, counts)
+
+    fits_mask = partial(masks.fits, uploads.mask, scratch)
+    recording = arrange(parts, *_counts(parts, table, pictures), fits_mask, options)
+    limits.check(recording.name, recording.trials, limits.TRIALS, "trials")
+    if not (recording.trials and len(recording.ids)):
+        raise InputError(
+            f"{recording.name} has {recording.trials} trials and {len(recording.ids)} voxels."
+        )
+    return Contents(recording, table, pictures or recording.pictures, typed_files + typed_tables)

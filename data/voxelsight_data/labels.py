@@ -1,0 +1,109 @@
+"""What a file's name, or any other label, says: a split, a run, a session, a hemisphere."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
+
+SPLITS = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("validation", "val", "valid"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("exclude", "excluded"), "exclude"),
+}
+ENTITIES = {
+    "session": re.compile(r"(?<![a-z])(?:ses-([a-z0-9]+)|sess?(?:ion)?[_ -]?(\d+))", re.IGNORECASE),
+    "run": re.compile(r"(?<![a-z])run[_ -]?(\d+)", re.IGNORECASE),
+}
+HEMISPHERE = re.compile(
+    r"(?:^|(?<=[/_.-]))(?:hemi-)?([lr])(?:h|eft|ight)?(?=[/_.-])", re.IGNORECASE
+)
+ENDING = re.compile(r"(\.(func|shape|dscalar|dtseries))?(\.[A-Za-z]\w{1,4})?(\.gz)?$")
+LONGEST_LABEL = 8  # words
+
+
+def plain(text: str) -> str:
+    """With full-width digits, composed accents and the like in their ordinary form."""
+    return unicodedata.normalize("NFKC", text)
+
+
+def words(label: str) -> list[str]:
+    """`ImageTest_007` is image, test and 7."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain(label)).casefold()
+    return [word.lstrip("0") or "0" for word in re.findall(r"[^\W\d_]+|\d+", parted)]
+
+
+def hemisphere(name: str) -> str | None:
+    """`l` or `r`, where a name says so."""
+    found = HEMISPHERE.search(name)
+    return found[1].lower() if found else None
+
+
+def entity(kind: str, label: str) -> str | None:
+    """The `session` or `run` in a label, so spelt that `run-02` and `Run2` are equal."""
+    found = ENTITIES[kind].search(label)
+    return "".join(words(found[found.lastindex or 0])) if found else None
+
+
+def distinct_parts(names: Iterable[str]) -> dict[str, str]:
+    """What tells each name from the others: `V1` and `PPA`, of `s1_V1.npy` and `s1_PPA.npy`."""
+    pieces = {name: re.split(r"([/\\_. -]+)", ENDING.sub("", name, count=1)) for name in names}
+
+    def shared(rows: Iterable[Iterable[str]]) -> int:
+        return len(list(takewhile(lambda own: len(set(own)) == 1, zip(*rows, strict=False))))
+
+    start, end = shared(pieces.values()), shared(map(reversed, pieces.values()))
+    return {
+        name: "".join(own[start : len(own) - end]).strip("/\\_. -") for name, own in pieces.items()
+    }
+
+
+def side_of(label: str) -> str | None:
+    """The first side of the split that a label names."""
+    bare = (re.sub(r"(set|data)$", "", word) for word in words(label))
+    return next((SPLITS[word] for word in bare if word in SPLITS), None)
+
+
+def sides_in(labels: Sequence[str], unmarked_train: bool = False) -> list[str] | None:
+    """Each label's side of the split, if the labels make one. An empty label has no side.
+
+    With `unmarked_train`, as for `betas` beside `betas_test`, a few marked as tests are enough.
+    """
+    parts = distinct_parts(set(labels) - {""})
+    sides = {label: side_of(part) for label, part in parts.items()}
+    if unmarked_train and "train" not in sides.values():
+        marked = sum(bool(sides.get(label)) for label in labels)
+        if marked < len(labels) / 2 and not any("retest" in words(label) for label in parts):
+            sides = {label: side or "train" for label, side in sides.items()}
+    found = set(sides.values())
+    if None in found or "train" not in found or not found & {"test", "validation"}:
+        return None
+    held_out = {} if "test" in found else {"validation": "test"}  # as vim-1 calls its test set
+    return [held_out.get(side, side) for label in labels for side in [sides.get(label) or ""]]
+
+
+def mentions(texts: Sequence[str], labels: Collection[str]) -> list[str] | None:
+    """For each text, the longest of `labels` among its words. None unless each has its own."""
+    known: dict[str, str] = {}
+    for label in sorted(labels):
+        if (key := "".join(words(label))) and not key.isdigit():
+            known.setdefault(key, label)
+    named = {}
+    for text in set(texts):
+        own = words(text)
+        stretches = {
+            "".join(own[start : start + length])
+            for start in range(len(own))
+            for length in range(1, LONGEST_LABEL + 1)
+        }
+        if not (keys := stretches & known.keys()):
+            return None
+        named[text] = keys
+    everywhere = set.intersection(*named.values())
+    longest = {}
+    for text, keys in named.items():
+        best = sorted(keys - everywhere, key=len, reverse=True) or sorted(keys, key=len)[-1:]
+        if len(best) > 1 and best[1] not in best[0]:
+            return None
+        longest[text] = known[best[0]]
+    return [longest[text] for text in texts] if len(set(longest.values())) > 1 else None

@@ -1,0 +1,119 @@
+"""Which response belongs to which row of a table, where names and onsets have a say."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from voxelsight.schemas.errors import InputError
+from voxelsight_data.columns import is_image
+from voxelsight_data.labels import distinct_parts, entity, mentions, sides_in, words
+from voxelsight_data.pairing import bare
+from voxelsight_data.splitting import split_columns
+from voxelsight_data.table import Table
+
+TEXT_COLUMNS = ("stimulus", "category", "condition", "trial_type", "event", "session", "run")
+
+
+@dataclass(frozen=True)
+class Facet:
+    """Something that both the responses' names and the table say of each trial."""
+
+    name: str
+    tagged: list[str]  # for each response
+    listed: list[str]  # for each row
+
+    @property
+    def is_balanced(self) -> bool:
+        return Counter(self.tagged) == Counter(self.listed)
+
+
+def _numbered(tags: Sequence[str], table: Table) -> Iterator[Facet]:
+    """Sessions and runs, where both number them alike."""
+    for kind in ("session", "run"):
+        of_tag = {tag: entity(kind, tag) or "" for tag in set(tags)}
+        of_cell = {c: entity(kind, c) or "".join(words(c)) for c in set(table.cells(kind))}
+        if len(found := set(of_tag.values())) > 1 and found == set(of_cell.values()):
+            yield Facet(kind, [of_tag[t] for t in tags], [of_cell[c] for c in table.cells(kind)])
+
+
+def _worded(tags: Sequence[str], table: Table) -> Iterator[Facet]:
+    """Columns whose values are in the names, such as `face` in `desc-face_betas.nii`."""
+    ours = {table.headers.get(n, n): table.columns[n] for n in TEXT_COLUMNS if n in table.columns}
+    splits = split_columns(table)
+    for header, cells in (table.given | ours).items():
+        key = {
+            c: bare(c.replace("\\", "/").rpartition("/")[2]) if is_image(c) else c for c in cells
+        }
+        key = {cell: "".join(words(own)) for cell, own in key.items()}
+        if header not in splits and (tagged := mentions(tags, set(key.values()))):
+            facet = Facet(header, tagged, [key[cell] for cell in cells])
+            if facet.is_balanced or (header in ours and min(map(len, tagged)) > 2):
+                yield facet
+    parts = distinct_parts(tags)  # and the other way round, as `face.npy` and `face/01.png`
+    if listed := mentions(table.cells("stimulus"), set(parts.values())):
+        facet = Facet("stimulus", [parts[tag] for tag in tags], listed)
+        if facet.is_balanced:
+            yield facet
+
+
+def _sided(tags: Sequence[str], table: Table) -> Iterator[Facet]:
+    if tagged := sides_in(tags, unmarked_train=True):
+        for listed in split_columns(table).values():
+            facet = Facet("split", *([str(s == "test") for s in own] for own in (tagged, listed)))
+            if facet.is_balanced:  # a table may as well split the files' trials anew
+                yield facet
+                return
+
+
+def find_facets(tags: Sequence[str], table: Table) -> list[Facet]:
+    """`tags` holds each response's file name, with its own name in that file if it has one."""
+    if len(set(tags)) < 2:
+        return []
+    return [*_numbered(tags, table), *_worded(tags, table), *_sided(tags, table)]
+
+
+def _conflict(facets: list[Facet], owner: str, table: Table) -> InputError:
+    facet = next((facet for facet in facets if not facet.is_balanced), facets[-1])
+    tagged, listed = Counter(facet.tagged), Counter(facet.listed)
+    value = next((value for value in tagged | listed if tagged[value] != listed[value]), None)
+    counts = (
+        f": {tagged[value]:,} against {listed[value]:,} for {value or 'none'}"
+        if value is not None
+        else ""
+    )
+    return InputError(
+        f"The names of {owner} and the rows of {table.name} disagree on the trials' "
+        f"{facet.name}{counts}.\nMake them agree, or take the files just as you give them with "
+        "`file_order=given`."
+    )
+
+
+def match(
+    responses: Sequence[int], rows: Sequence[int], facets: list[Facet], owner: str, table: Table
+) -> list[int]:
+    """For each row of `table`, its response. Those that no facet tells apart pair off in turn."""
+    in_turn = dict(zip(rows, responses, strict=True))
+    # A row that no name describes, such as a catch trial, may stand anywhere.
+    described = [set(facet.tagged) for facet in facets]
+    if all(
+        facet.listed[row] == facet.tagged[response] or facet.listed[row] not in values
+        for facet, values in zip(facets, described, strict=True)
+        for row, response in in_turn.items()
+    ):
+        return [in_turn[row] for row in range(len(rows))]
+    waiting = defaultdict[tuple[str, ...], deque[int]](deque)
+    for response in responses:
+        waiting[tuple(facet.tagged[response] for facet in facets)].append(response)
+    for row in rows:
+        if not (queue := waiting[tuple(facet.listed[row] for facet in facets)]):
+            raise _conflict(facets, owner, table)
+        in_turn[row] = queue.popleft()
+    return [in_turn[row] for row in range(len(rows))]
+
+
+def as_typed(files: Sequence[str], typed: Sequence[str]) -> list[int]:
+    """The places of `files`, which names each trial's, with the files in the order `typed`."""
+    rank = {name: place for place, name in enumerate(typed)}
+    if len(rank) < len(typed) or not rank.keys() >= set(files):
+        return list(range(len(files)))
+    return sorted(range(len(files)), key=lambda place: rank[files[place]])

@@ -1,0 +1,78 @@
+"""The order in which several files are meant, which is seldom the one that a shell gives."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import groupby, pairwise
+
+# A shell sorts by code in the C locale. In most others it looks past case and punctuation.
+COLLATIONS: list[Callable[[str], str]] = [str, lambda name: re.sub(r"[\W_]", "", name.casefold())]
+TEXT = (1000, "")  # in a sort key, text comes after any number
+
+
+def natural(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts beta_2 before beta_10."""
+    return [
+        (len(part.lstrip("0")), part.lstrip("0")) if part.isdigit() else (TEXT[0], part)
+        for part in re.split(r"([0-9]+)", name.casefold())
+    ]
+
+
+def _pattern(name: str) -> str:
+    return re.sub(r"[0-9]+", "", name.removesuffix(".gz"))
+
+
+def _is_sorted(names: Sequence[str]) -> bool:
+    keys = [*COLLATIONS, natural]
+    return any(all(key(a) <= key(b) for a, b in pairwise(names)) for key in keys)  # type: ignore[operator]
+
+
+def _numbers_fall(names: Sequence[str]) -> bool:
+    """Whether some name first differs from the next by a larger number."""
+    for before, after in pairwise(map(natural, names)):
+        a, b = next(((a, b) for a, b in zip(before, after, strict=False) if a != b), (TEXT, TEXT))
+        if TEXT > a > b:
+            return True
+    return False
+
+
+def _stretches(names: Sequence[str], places: list[int]) -> list[list[int]]:
+    """Consecutive files that one `*` could have listed: of one folder, and with no name twice."""
+    stretches, seen = [[places[0]]], {names[places[0]]}
+    for before, place in pairwise(places):
+        if (
+            names[place] in seen
+            or names[place].rpartition("/")[0] != names[before].rpartition("/")[0]
+        ):
+            stretches.append([])
+            seen.clear()
+        stretches[-1].append(place)
+        seen.add(names[place])
+    return stretches
+
+
+def order_files(names: Sequence[str]) -> tuple[list[int], list[int]]:
+    """The places of `names` in the order of their numbers, and in the order that was typed.
+
+    The second undoes only a shell's sorting, which puts beta_10 before beta_2. Where the two
+    differ, the user either chose an order or listed a folder in none.
+    """
+
+    def by_number(places: list[int]) -> list[int]:
+        return sorted(places, key=lambda place: natural(names[place]))
+
+    everything = list(range(len(names)))
+    if _is_sorted(names):
+        places = by_number(everything) if _numbers_fall(names) else everything
+        return places, places
+    numbered, typed = [], []
+    for _, group in groupby(everything, lambda place: _pattern(names[place])):
+        places, own = list(group), list[int]()
+        whole = _is_sorted([names[place] for place in places])
+        for stretch in [places] if whole else _stretches(names, places):
+            own += by_number(stretch) if _is_sorted([names[p] for p in stretch]) else stretch
+        repeated = len({names[place] for place in places}) < len(places)  # their folders are lost
+        numbered += own if repeated else by_number(places)
+        typed += own
+    # Names of several patterns that take turns, as `face_3 house_1 face_1`, were put so on purpose.
+    patterns = [pattern for pattern, _ in groupby(map(_pattern, names))]
+    return (numbered, typed) if len(set(patterns)) == len(patterns) else (everything, everything)
