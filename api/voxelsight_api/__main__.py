@@ -90,6 +90,9 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     parser.add_argument("--exit-when-idle", action="store_true")
     logs.configure()
+    # While a study is planned, a request waits this long for the interpreter after each of its
+    # hundreds of system calls. Python's default is 5 ms.
+    sys.setswitchinterval(0.0002)
     settings = Settings()
     try:
         require_locks(settings.home)

@@ -1,5 +1,7 @@
 """The FastAPI application."""
 
+import asyncio
+from collections import defaultdict
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -7,6 +9,7 @@ from fastapi import FastAPI
 from voxelsight_api import problems, transfer
 from voxelsight_api.gate import Gate, Traffic
 from voxelsight_api.routes import files, jobs, pages, resources, service, tokens, uploads
+from voxelsight_api.waiting import WaitingRoom
 from voxelsight_store.checksums import Damaged
 from voxelsight_store.store import Store
 
@@ -21,6 +24,8 @@ def make_app(store: Store) -> FastAPI:
         responses=problems.DOCUMENTED,
     )
     app.state.store, app.state.traffic = store, Traffic()
+    app.state.waiting_room = WaitingRoom(store)
+    app.state.large_work = defaultdict(asyncio.Lock)  # by project
     app.state.started_trainers = lambda: 0  # `serve` counts those that it starts itself
     problems.install(app)
     app.add_exception_handler(Damaged, transfer.explain_damage)

@@ -78,6 +78,8 @@ class Gate:
                         "Cache-Control": "no-store",
                     }
                 )
+                if status == 503:
+                    headers.setdefault("Retry-After", "1")
                 if is_tus:
                     headers.update({"Tus-Resumable": "1.0.0"} | state.get("headers", {}))
             await send(message)

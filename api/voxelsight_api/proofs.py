@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from voxelsight_api.access import Stored
+from voxelsight_api.waiting import Waiting
 from voxelsight_store import default_preset
 from voxelsight_store.errors import Refusal
 from voxelsight_store.workers import PROOF_SECONDS
@@ -15,7 +16,7 @@ from voxelsight_store.workers import PROOF_SECONDS
 PATIENCE = PROOF_SECONDS + 60
 
 
-async def _waiter(request: Request, store: Stored) -> Callable[[], Awaitable[None]]:
+async def _waiter(request: Request, store: Stored, place: Waiting) -> Callable[[], Awaitable[None]]:
     async def wait() -> None:
         deadline, started = time.monotonic() + PATIENCE, request.app.state.started_trainers
         while not await asyncio.to_thread(default_preset.is_known, store, started()):
@@ -25,7 +26,7 @@ async def _waiter(request: Request, store: Stored) -> Callable[[], Awaitable[Non
                     "The default preset is not known, because the workers have not proved their "
                     "devices. See the service's log, or name a preset.",
                 )
-            await asyncio.sleep(0.1)
+            await place.wait(0.1)
 
     return wait
 

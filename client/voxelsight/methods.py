@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from voxelsight.catalogue.priors import PRIORS
@@ -12,9 +13,9 @@ from voxelsight.schemas.options import Options
 from voxelsight.schemas.selection import (
     ENCODER_STIMULI,
     Selection,
+    Sides,
     Trials,
-    choose_sides,
-    stimuli_by_side,
+    given_sides,
 )
 
 
@@ -40,12 +41,17 @@ class Experiment:
     options: dict[str, Any]  # complete, by group
     seed: int
 
+    @cached_property
+    def sides(self) -> Sides:
+        return given_sides(self.trials, self.options["selection"])
+
     def plan(self, kind: str, change: dict[str, Any] | None = None, **inputs: Any) -> Plan:
         step = STEPS[kind]
         if "dataset" in step.inputs:
             inputs["dataset"] = self.dataset
         given = {name: v if isinstance(v, list) else [v] for name, v in inputs.items() if v}
-        options = self.options[step.group or ""].model_copy(update=change)
+        options = self.options[step.group or ""]
+        options = options.model_copy(update=change) if change else options
         return Plan(kind, options, given, self.options["selection"], self.seed, queue="long")
 
 
@@ -59,8 +65,8 @@ def _categories(e: Experiment) -> list[str]:
     options, labels = e.options["categories"], e.trials.category
     if options.source == "classifier":
         return sorted(options.classes or GROUPS)
-    sides = choose_sides(e.trials, e.options["selection"])
-    names = {labels[row] for row in sides.train + sides.validation} - {""} if labels else set()
+    rows = e.sides.train + e.sides.validation
+    names = {labels[row] for row in rows} - {""} if labels else set()
     return sorted(names) if options.source == "dataset" and len(names) > 1 else []
 
 
@@ -123,9 +129,10 @@ def plan_experiment(e: Experiment, methods: list[str]) -> Plan:
     """The report, and through its inputs every step before it."""
     for name in set(methods) - METHODS.keys():
         raise InputError(f"There is no method {name}. Choose from {', '.join(METHODS)}.")
-    if not choose_sides(e.trials, e.options["selection"]).test:
+    if not e.sides.test:
         raise InputError("The dataset has no test trials. Mark some as `test` in its split.")
-    few = len(stimuli_by_side(e.trials, e.options["selection"])["train"]) < ENCODER_STIMULI
+    shown = {e.trials.stimulus[row] for row in e.sides.train + e.sides.validation}
+    few = len(shown) < ENCODER_STIMULI
     chosen = [
         kind
         for name, kind in METHODS.items()

@@ -77,8 +77,10 @@ def job_bars(show: bool) -> Iterator[Callable[[list[Job]], None]]:
     with _display(show, bars.TimeRemainingColumn(), status) as display:
 
         def update(steps: list[Job]) -> None:
+            """`steps` ends with the job that is awaited. Of a study's, it has the running ones."""
+            for gone in tasks.keys() - {job.id for job in steps}:
+                display.remove_task(tasks.pop(gone))
             for job in steps:
-                # A study has hundreds of steps, so only those under way get a bar.
                 if job.id not in tasks and (
                     job.state == "running"
                     or (job.state == "queued" and (len(steps) < 25 or job is steps[-1]))
@@ -94,14 +96,10 @@ def job_bars(show: bool) -> Iterator[Callable[[list[Job]], None]]:
                     visible=len(steps) < 25 or job.state != "succeeded",
                 )
                 news = (job.state, int(job.progress * 4))
-                if (
-                    display.disable
-                    and said.get(job.id) != news
-                    and (job.state != "queued" or "none serves" in text)
-                ):
+                is_worth_a_line = job.state != "queued" or job.progress or "none serves" in text
+                if display.disable and said.get(job.id) != news and is_worth_a_line:
                     said[job.id] = news
-                    display.console.print(
-                        f"{job.kind}: {text}" + f", {job.progress:.0%}" * (job.state == "running")
-                    )
+                    share = f", {job.progress:.0%}" if job.state == "running" else ""
+                    display.console.print(f"{job.kind}: {text}{share}")
 
         yield update

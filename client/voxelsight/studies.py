@@ -13,6 +13,7 @@ from voxelsight.schemas.resources import Folds, Preset, StudyRequest
 from voxelsight.schemas.selection import NO_IMAGE, Trials, scrambled
 
 MAX_EXPERIMENTS = 1000
+COUNTLESS = 10**12
 
 
 def fold_selections(trials: Trials, folds: Folds | None) -> list[dict[str, list[int]]]:
@@ -78,23 +79,32 @@ def conditions(study: StudyRequest) -> dict[str, dict[str, Any]]:
     return found
 
 
+def check_size(study: StudyRequest, folds: int = 0) -> None:
+    """`folds` are those of all subjects, as far as they are known. Each has at least one."""
+    per_subject = (study.folds and study.folds.count) or 1
+    sizes = [len(study.variants) or 1, len(study.seeds), *map(len, study.sweep.values())]
+    total = math.prod(sizes) * max(folds, per_subject * len(study.subjects))
+    if total > MAX_EXPERIMENTS:
+        is_exact = (not study.folds or study.folds.count) and total < COUNTLESS
+        raise InputError(
+            f"This study has {'' if is_exact else 'at least '}{min(total, COUNTLESS):,} "
+            f"experiments. The limit is "
+            f"{MAX_EXPERIMENTS:,}. Split it into several."
+        )
+
+
 def plan_study(study: StudyRequest, subjects: dict[str, Experiment], preset: Preset) -> Plan:
     """`subjects` holds each one's inputs; their options and seeds are filled in here."""
-    folds = {
-        label: fold_selections(subject.trials, study.folds) for label, subject in subjects.items()
-    }
-    sizes = [len(study.variants) or 1, len(study.seeds), *map(len, study.sweep.values())]
-    if (total := math.prod(sizes) * sum(map(len, folds.values()))) > MAX_EXPERIMENTS:
-        raise InputError(f"This study has {total:,} experiments. The limit is {MAX_EXPERIMENTS:,}.")
+    folds = {}
+    for label, subject in subjects.items():
+        folds[label] = fold_selections(subject.trials, study.folds)
+        check_size(study, sum(map(len, folds.values())))
     reports: list[Plan | str] = []
     cells = []
-    for label, (condition, overrides), seed in product(
-        subjects, conditions(study).items(), study.seeds
-    ):
-        for fold in folds[label]:
-            experiment = replace(
-                subjects[label], options=settle(preset, overrides | fold), seed=seed
-            )
+    for label, (condition, overrides) in product(subjects, conditions(study).items()):
+        settled = [settle(preset, overrides | fold) for fold in folds[label]]
+        for seed, options in product(study.seeds, settled):
+            experiment = replace(subjects[label], options=options, seed=seed)
             reports.append(plan_experiment(experiment, study.methods))
             cells.append(Cell(subject=label, condition=condition))
     return Plan("compare", CompareOptions(cells=cells), {"reports": reports}, name=study.name)

@@ -7,6 +7,7 @@ from typing import Any
 
 from filelock import FileLock
 from sqlalchemy import URL, Engine, create_engine, event, make_url, text
+from sqlalchemy.orm import Session
 
 import voxelsight_migrations
 from voxelsight.schemas.errors import VoxelsightError
@@ -67,6 +68,12 @@ def connect(settings: Settings) -> Engine:
     return create_engine(
         url, pool_pre_ping=True, pool_size=10, max_overflow=30, connect_args=options
     )
+
+
+def refresh_statistics(session: Session) -> None:
+    """After many new jobs. PostgreSQL would plan for a minute more as if there were none."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(text("ANALYZE (SKIP_LOCKED) jobs, edges"))
 
 
 def migrate(engine: Engine) -> None:

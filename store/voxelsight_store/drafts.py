@@ -14,7 +14,7 @@ from voxelsight.methods import METHODS, Plan
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.regions import names_for
 from voxelsight.schemas.selection import Selection, Trials, stimuli_by_side
-from voxelsight_store import damage
+from voxelsight_store import damage, selections
 from voxelsight_store.errors import Refusal
 from voxelsight_store.lookup import find
 from voxelsight_store.store import Store
@@ -59,7 +59,7 @@ class Draft:
     plan: Plan
     key: str
     options: dict[str, Any]
-    selection: dict[str, Any]
+    selection: dict[str, Any]  # packed
     inputs: dict[str, list["Draft | Job | File"]]
 
     @property
@@ -103,7 +103,7 @@ class Resolver:
         self._by_plan: dict[Plan, Draft] = {}
         self._by_key: dict[str, Draft] = {}
         self._stored: dict[tuple[str, Slot], Source] = {}
-        self._selections: dict[int, dict[str, Any]] = {}
+        self._selections: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
         self._seen: dict[tuple[str, str, bool], str] = {}
 
     def _input(self, source: Plan | str, name: str, slot: Slot) -> Source:
@@ -160,9 +160,11 @@ class Resolver:
                 found[name] = [self._input(source, name, slot) for source in sources]
         return found
 
-    def _selection(self, selection: Selection) -> dict[str, Any]:
+    def _selection(self, selection: Selection) -> tuple[dict[str, Any], dict[str, Any]]:
+        """For a key, and for a row."""
         if id(selection) not in self._selections:
-            self._selections[id(selection)] = selection.model_dump()
+            plain = selection.model_dump()
+            self._selections[id(selection)] = plain, selections.pack(plain)
         return self._selections[id(selection)]
 
     def _images_digest(self, dataset: Job, selection: Selection, extra: bool) -> str:
@@ -178,7 +180,7 @@ class Resolver:
             name: [[row.name, row.sha256] if isinstance(row, File) else row.key for row in rows]
             for name, rows in inputs.items()
         }
-        keys["selection"] = self._selection(selection)
+        keys["selection"], _ = self._selection(selection)
         datasets = [
             row
             for row in inputs.get("dataset", [])
@@ -198,7 +200,8 @@ class Resolver:
             key = self._key(plan, options, inputs, selection)
             if key not in self._by_key:
                 _check_regions(selection, inputs)
-                self._by_key[key] = Draft(plan, key, options, self._selection(selection), inputs)
+                _, packed = self._selection(selection)
+                self._by_key[key] = Draft(plan, key, options, packed, inputs)
             self._by_plan[plan] = self._by_key[key]
         return self._by_plan[plan]
 

@@ -8,7 +8,7 @@ from voxelsight.catalogue.steps import step_of
 from voxelsight.methods import Experiment, Plan, plan_experiment
 from voxelsight.presets import settle, validate
 from voxelsight.schemas.resources import ExperimentRequest, JobRequest, Preset, Recipe, StudyRequest
-from voxelsight.studies import plan_study
+from voxelsight.studies import check_size, plan_study
 from voxelsight_store import default_preset
 from voxelsight_store.drafts import trials_of
 from voxelsight_store.errors import Refusal
@@ -51,6 +51,7 @@ def plan_request(store: Store, project: str, request: AnyRequest) -> Plan:
         experiment = _experiment(store, project, request, preset, request.dataset, request.seed)
         return replace(plan_experiment(experiment, request.methods), name=request.name)
     if isinstance(request, StudyRequest):
+        check_size(request)
         preset = _preset(store, request)
         subjects = {
             label: _experiment(store, project, request, preset, ref, 0)

@@ -36,6 +36,9 @@ class Settings(BaseSettings):
     max_queued_jobs: int = Field(
         50_000, gt=0, description="Unfinished jobs that one project may have."
     )
+    max_waiting_requests: int = Field(
+        512, gt=0, description="Long polls and event streams at once. One project may hold half."
+    )
     expire_seconds: float = Field(
         7 * 86_400, gt=0, description="Life of an abandoned upload, or of a file that no job uses."
     )

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from voxelsight_store.store import Store
 
 ROWS = 200  # about as many jobs as one step should write
+IDS_AT_ONCE = 2000  # in one statement, since databases limit its parameters
 HOLD_SECONDS = 0.15
 PAUSE_SECONDS = 0.06  # SQLite has no queue of writers: one that waits so briefly looks every 50 ms
 
@@ -24,4 +25,4 @@ def in_slices(store: Store, project: str, step: Callable[[Session], object]) -> 
                 pass
         if not more:
             return
-        time.sleep(PAUSE_SECONDS)
+        time.sleep(0 if store.settings.database_url else PAUSE_SECONDS)

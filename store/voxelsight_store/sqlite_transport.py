@@ -19,6 +19,11 @@ OLDEST = (
 )
 
 
+def _home() -> Path:
+    """It is never made here: one that has been moved must not come back, empty."""
+    return home_folder(create=False).resolve(strict=True)
+
+
 @cache
 def _engine(home: Path) -> Engine:
     return sqlite_engine(home / "broker.sqlite")
@@ -30,10 +35,10 @@ class Channel(sqlalchemy.Channel):
         super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
 
     def _engine_from_config(self) -> Engine:
-        return _engine(home_folder())
+        return _engine(_home())
 
     def _new_queue(self, queue: str, **_: Any) -> None:
-        with FileLock(home_folder() / "broker.lock"):  # the first use creates tables and rows
+        with FileLock(_home() / "broker.lock"):  # the first use creates tables and rows
             self._get_or_create(queue)  # type: ignore[no-untyped-call]
 
     @cached_property
@@ -59,4 +64,4 @@ class Transport(sqlalchemy.Transport):
         super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
         # As a transport option, it would be passed on to SQLAlchemy. On a network file system each
         # look takes a lock from a server that others share.
-        self.polling_interval = 0.025 if file_systems.is_local(home_folder()) else 0.25
+        self.polling_interval = 0.025 if file_systems.is_local(_home()) else 0.25

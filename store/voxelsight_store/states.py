@@ -2,34 +2,48 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
+from sqlalchemy import JSON, ColumnElement, String, bindparam, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from voxelsight.schemas.resources import UNFINISHED, Failure
 from voxelsight_store import graph
-from voxelsight_store.slices import ROWS, in_slices
+from voxelsight_store.slices import IDS_AT_ONCE, ROWS, in_slices
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Edge, Event, Job, now
 
-_LAST_EVENT = select(func.coalesce(func.max(Event.id), 0)).where(Event.job == bindparam("of"))
-_APPEND_EVENT = insert(Event).values(job=bindparam("of"), id=_LAST_EVENT.scalar_subquery() + 1)
+_LAST_EVENT = select(func.coalesce(func.max(Event.id), 0)).where(Event.job == Job.id)
+_APPEND_EVENT = insert(Event).from_select(
+    ["job", "project", "id", "type", "data"],
+    select(
+        Job.id,
+        Job.project,
+        _LAST_EVENT.scalar_subquery() + 1,
+        bindparam("kind", type_=String),
+        bindparam("content", type_=JSON),
+    ).where(Job.id.in_(bindparam("jobs", expanding=True))),
+)
+
+
+def _add_events(session: Session, ids: list[str], kind: str, data: dict[str, Any]) -> None:
+    session.flush()
+    for start in range(0, len(ids), IDS_AT_ONCE):
+        event = {"jobs": ids[start : start + IDS_AT_ONCE], "kind": kind, "content": data}
+        session.connection().execute(_APPEND_EVENT, event)
 
 
 def add_event(session: Session, job: Job, kind: str, data: dict[str, Any]) -> None:
-    session.flush()
-    event = {"of": job.id, "project": job.project, "type": kind, "data": data}
-    session.connection().execute(_APPEND_EVENT, event)
+    _add_events(session, [job.id], kind, data)
 
 
-def state_event(state: str, attempt: int, message: str) -> dict[str, Any]:
-    return {"type": "state", "data": {"state": state, "attempt": attempt, "message": message}}
+def record_moves(session: Session, ids: list[str], state: str, attempt: int, message: str) -> None:
+    _add_events(session, ids, "state", {"state": state, "attempt": attempt, "message": message})
 
 
 def move(session: Session, job: Job, state: str, message: str = "") -> None:
     job.state, job.message = state, message
     if state not in UNFINISHED:
         job.finished = session.scalar(select(now()))
-    add_event(session, job, "state", state_event(state, job.attempt, message)["data"])
+    record_moves(session, [job.id], state, job.attempt, message)
 
 
 def _end_all(
@@ -40,15 +54,12 @@ def _end_all(
         update(Job)
         .where(which)
         .values(state=state, message=message, finished=session.scalar(select(now())), **more)
-        .returning(Job.id, Job.project, Job.attempt),
+        .returning(Job.id, Job.attempt),
         execution_options={"synchronize_session": "fetch"},
     ).all()
-    if ended:
-        events = [
-            {"of": job.id, "project": job.project} | state_event(state, job.attempt, message)
-            for job in ended
-        ]
-        session.connection().execute(_APPEND_EVENT, events)
+    for attempt in {job.attempt for job in ended}:
+        alike = [job.id for job in ended if job.attempt == attempt]
+        record_moves(session, alike, state, attempt, message)
     return [job.id for job in ended]
 
 

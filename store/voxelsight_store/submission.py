@@ -10,24 +10,24 @@ from voxelsight.catalogue.steps import step_of
 from voxelsight.methods import Plan
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import UNFINISHED, Failure, PlannedJob
-from voxelsight_store import dispatch, graph, states
+from voxelsight_store import database, dispatch, graph, states
 from voxelsight_store.drafts import Draft, Source, digest, resolve, with_sources
 from voxelsight_store.errors import Refusal
-from voxelsight_store.slices import in_slices
+from voxelsight_store.slices import IDS_AT_ONCE, in_slices
 from voxelsight_store.store import Store, new_id
-from voxelsight_store.tables import LIVE, Edge, Event, File, Job, Naming, Project, now
+from voxelsight_store.tables import LIVE, Edge, File, Job, Naming, Project, now
 
 SUBMITTING = "being submitted"  # the message of a study whose experiments are not all written yet
-EXPERIMENTS_AT_ONCE = 12
-KEYS_AT_ONCE = 2000
+EXPERIMENTS_AT_ONCE = 20
+MANY_EXPERIMENTS = 5 * EXPERIMENTS_AT_ONCE
 
 
 def _live(session: Session, project: str, drafts: Sequence[Draft]) -> dict[str, Row[Any]]:
     """The jobs that have done, or are doing, those steps, by key."""
     live = select(Job.key, Job.id, Job.name, Job.state, Job.request, Job.requested)
     found: dict[str, Row[Any]] = {}
-    for start in range(0, len(drafts), KEYS_AT_ONCE):
-        keys = [draft.key for draft in drafts[start : start + KEYS_AT_ONCE]]
+    for start in range(0, len(drafts), IDS_AT_ONCE):
+        keys = [draft.key for draft in drafts[start : start + IDS_AT_ONCE]]
         rows = session.execute(live.where(Job.project == project, Job.key.in_(keys), LIVE)).all()
         found |= {row.key: row for row in rows}
     return found
@@ -74,7 +74,7 @@ class Submission:
         self, session: Session, jobs: list[tuple[Draft, str, dict[str, list[str]]]], request: str
     ) -> None:
         """Each of `jobs` is a draft, its id and its inputs' ids."""
-        rows, edges, events = [], [], []
+        rows, edges = [], []
         for draft, job, inputs in jobs:
             plan, step = draft.plan, step_of(draft.plan.kind)
             rows.append(
@@ -98,10 +98,10 @@ class Submission:
             owner = {"job": job, "project": self.project}
             sources = {source for ids in inputs.values() for source in ids}
             edges += [owner | {"input": source} for source in sources]
-            events.append(owner | {"id": 1} | states.state_event("queued", 0, ""))
-        for table, values in ((Job, rows), (Edge, edges), (Event, events)):
+        for table, values in ((Job, rows), (Edge, edges)):
             if values:
                 session.connection().execute(insert(table), values)
+        states.record_moves(session, [job for _, job, _ in jobs], "queued", 0, "")
 
     def write(self, session: Session, wanted: Sequence[Source], request: str = "") -> list[str]:
         """Give each of `wanted`, and every step before them, a job. Returns the ids of `wanted`.
@@ -176,8 +176,12 @@ class StudySubmission(Submission):
         held = update(Job).where(Job.id == study, Job.state == "queued")
         renew = held.values(due=now() + self.store.settings.lease_seconds).returning(Job.id)
         if not session.scalar(renew):
+            if not session.scalar(select(Job.id).where(Job.id == study)):
+                raise Refusal(409, "The study was deleted while it was being submitted.")
             return False
         done = len(self.report_ids)
+        if done >= MANY_EXPERIMENTS and done in (MANY_EXPERIMENTS, len(self.reports)):
+            database.refresh_statistics(session)
         if some := self.reports[done : done + EXPERIMENTS_AT_ONCE]:
             ids = self.write(session, some, study)
             self.report_ids += ids

@@ -7,6 +7,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from sqlalchemy.sql.functions import FunctionElement
 
+from voxelsight_store.selections import PackedSelection
+
 LIVE = text("state IN ('queued', 'running', 'succeeded') AND damage IS NULL")
 STARTED = text("started IS NOT NULL")
 
@@ -105,7 +107,7 @@ class Job(Owned):
     makes: Mapped[str]
     queue: Mapped[str]
     options: Mapped[dict[str, Any]]
-    selection: Mapped[dict[str, Any]]
+    selection: Mapped[dict[str, Any]] = mapped_column(PackedSelection)
     inputs: Mapped[dict[str, Any]]
     seed: Mapped[int]
     weights: Mapped[list[str]]  # to make sure of first: its own, and the rest of its experiment's

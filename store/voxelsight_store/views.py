@@ -1,51 +1,89 @@
 """A project's jobs as the API shows them."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from voxelsight.schemas import resources
 from voxelsight.schemas.resources import UNFINISHED
 from voxelsight_store import graph, lookup, states, workers
 from voxelsight_store.errors import Refusal
+from voxelsight_store.slices import IDS_AT_ONCE
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Edge, Event, Job
 
+SHOWN = sorted(resources.Job.model_fields.keys() - {"summary"})
+NO_WORKER = "waiting for a worker: none serves the {} queue"
+_LAST_EVENTS = select(
+    Job.id,
+    select(func.coalesce(func.max(Event.id), 0)).where(Event.job == Job.id).scalar_subquery(),
+).where(Job.id.in_(bindparam("ids", expanding=True)), graph.is_unfinished())
 
-def _waits(session: Session, queued: Sequence[Job]) -> dict[str, str]:
-    """What each queued job waits for."""
-    served = {queue for worker in workers.alive(session) for queue in worker.queues}
-    waits = {
-        job.id: "waiting for a free worker"
-        if job.queue in served
-        else f"waiting for a worker: none serves the {job.queue} queue"
-        for job in queued
-    }
-    waits |= {job.id: f"{job.message} ({waits[job.id]})" for job in queued if job.message}
-    unmade = (
-        select(Edge.job, Job.kind, Job.id)
-        .join(Job, Job.id == Edge.input)
-        .where(Edge.job.in_(waits), Job.state != "succeeded")
+
+def _awaited_inputs(session: Session, ids: list[str]) -> dict[str, str]:
+    """For those jobs that wait for an input, one such."""
+    found = {}
+    for start in range(0, len(ids), IDS_AT_ONCE):
+        unmade = (
+            select(Edge.job, Job.kind, Job.id)
+            .join(Job, Job.id == Edge.input)
+            .where(Edge.job.in_(ids[start : start + IDS_AT_ONCE]), graph.is_unfinished())
+        )
+        for job, kind, source in session.execute(unmade).all():
+            found[job] = f"waiting for {kind} {source}"
+    return found
+
+
+def _study_status(session: Session, study: Job, served: set[str]) -> dict[str, Any]:
+    """How far the experiments of a queued comparison are. Empty once they have all ended."""
+    inputs = select(Job.state, func.count()).join(Edge, Edge.input == Job.id)
+    counts = Counter(
+        dict(session.execute(inputs.where(Edge.job == study.id).group_by(Job.state)).all())
     )
-    return waits | {
-        job: f"waiting for {kind} {source}" for job, kind, source in session.execute(unmade)
-    }
+    total, failed = counts.total(), counts["failed"] + counts["cancelled"]
+    if not study.inputs or counts["succeeded"] + failed == total:
+        return {}
+    message = f"{counts['succeeded']:,} of {total:,} experiments done"
+    if failed:
+        message += f", {failed:,} failed"
+    if study.queue not in served:
+        message += f" ({NO_WORKER.format(study.queue)})"
+    return {"message": message, "progress": (counts["succeeded"] + failed) / total}
+
+
+def _waits(session: Session, queued: Sequence[Job]) -> dict[str, dict[str, Any]]:
+    """For each queued job, the fields that say what it waits for."""
+    served = {queue for worker in workers.alive(session) for queue in worker.queues}
+    awaited = _awaited_inputs(session, [job.id for job in queued if job.kind not in graph.TOLERANT])
+    waits = {}
+    for job in queued:
+        worker = "waiting for a free worker" if job.queue in served else NO_WORKER.format(job.queue)
+        message = f"{job.message} ({worker})" if job.message else worker
+        waits[job.id] = {"message": awaited.get(job.id, message)}
+        if job.kind in graph.TOLERANT:
+            waits[job.id] |= _study_status(session, job, served)
+    return waits
 
 
 def show(session: Session, jobs: Sequence[Job], summaries: bool = False) -> list[resources.Job]:
     queued = [job for job in jobs if job.state == "queued"]
     waits = _waits(session, queued) if queued else {}
-    plain = resources.Job.model_fields.keys() - {"summary", "message"}
     return [
         resources.Job(
-            **{name: getattr(job, name) for name in plain},
-            message=waits.get(job.id, job.message),
+            **{name: getattr(job, name) for name in SHOWN} | waits.get(job.id, {}),
             summary=job.summary if summaries else None,
         )
         for job in jobs
     ]
+
+
+def last_events_of_unfinished(store: Store, ids: Collection[str]) -> dict[str, int]:
+    """For those of the jobs that are queued or running, the number of their latest event."""
+    with store.sessions() as session:
+        return dict(session.execute(_LAST_EVENTS, {"ids": list(ids)}).all())
 
 
 class Jobs:
@@ -75,11 +113,17 @@ class Jobs:
             )
             return resources.Page(items=show(session, rows), next=following)
 
-    def steps(self, ref: str) -> list[resources.Job]:
-        """Everything that a job needs, oldest first, and then the job."""
+    def steps(self, ref: str, state: str | None = None) -> list[resources.Job]:
+        """Everything that a job needs, or as much as is in `state`, oldest first; then the job."""
         with self.store.sessions() as session:
             job = self._find(session, ref)
-            return show(session, [*graph.reachable(session, [job.id], upstream=True), job])
+            # Plain rows, since a study's steps are many and their selections long.
+            steps = select(Job.queue, *(getattr(Job, name) for name in SHOWN)).order_by(Job.number)
+            steps = steps.where(Job.id.in_(graph.walk([job.id], upstream=True)))
+            rows: Sequence[Any] = session.execute(
+                steps.where(Job.state == state) if state else steps
+            ).all()
+            return show(session, [*rows, job])
 
     def files(self, ref: str) -> tuple[Job, dict[str, int]]:
         with self.store.sessions() as session:

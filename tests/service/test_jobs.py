@@ -187,6 +187,7 @@ def test_running_out_of_gpu_memory_retries_in_smaller_pieces_then_says_so(store,
     job, supervisor, tried = ask(store), Supervisor(store, tmp_path), []
 
     def run_out(*_):  # no GPU is at hand to fill
+        (supervisor.scratch / "checkpoints").mkdir(parents=True, exist_ok=True)
         tried.append(supervisor.runner.frugality)
         return {"type": "out-of-memory"}
 

@@ -3,11 +3,15 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator
-from typing import Annotated
+from collections.abc import AsyncIterator, Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Depends, Header, Response
+from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 
 from voxelsight.methods import Plan
 from voxelsight.schemas.resources import (
@@ -22,12 +26,16 @@ from voxelsight.schemas.resources import (
 )
 from voxelsight_api.access import Caller, Filter, Limit, Ref, Stored
 from voxelsight_api.proofs import AwaitProofs
+from voxelsight_api.waiting import Interest, Place, Waiting
 from voxelsight_store import deletion, submission, tables
 from voxelsight_store.errors import Refusal
 from voxelsight_store.requests import AnyRequest, needs_default_preset, plan_request
+from voxelsight_store.store import Store
 from voxelsight_store.views import Jobs
 
+ResultT = TypeVar("ResultT")
 MAX_WAIT = 60
+QUIET_SECONDS = 15  # then a stream sends an empty comment, or proxies would close it
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
 
@@ -49,68 +57,93 @@ async def _wait(
     return min(int(found[1]), MAX_WAIT) if found else 0
 
 
+async def _large_work(request: Request, caller: Caller) -> asyncio.Lock:
+    """Work on a whole study takes seconds of the one interpreter, so a project does one at once."""
+    lock: asyncio.Lock = request.app.state.large_work[caller.project]
+    return lock
+
+
 Mine = Annotated[Jobs, Depends(_jobs)]
 Experiments = Annotated[Jobs, Depends(_experiments)]
 Wait = Annotated[int, Depends(_wait)]
+LargeWork = Annotated[asyncio.Lock, Depends(_large_work)]
 
 
-async def _await(jobs: Jobs, ref: str, seconds: int) -> Job:
-    start = time.monotonic()
-    job = await asyncio.to_thread(jobs.get, ref)
-    while job.state in UNFINISHED and time.monotonic() - start < seconds:
-        # A young job is looked at often. For an old one, that would take a core from its training.
-        await asyncio.sleep(min(0.01 + abs(time.time() - job.created.timestamp()) / 20, 0.5))
-        job = await asyncio.to_thread(jobs.get, job.id)
+async def _await(jobs: Jobs, ref: str, seconds: int, place: Place) -> Job:
+    deadline = time.monotonic() + seconds
+    job = await run_in_threadpool(jobs.get, ref)
+    while job.state in UNFINISHED and (left := deadline - time.monotonic()) > 0:
+        await place.wait(left, Interest(job.id, job.created.timestamp()))
+        job = await run_in_threadpool(jobs.get, job.id)
     return job
 
 
-async def _plan(jobs: Jobs, request: AnyRequest, proofs: AwaitProofs) -> Plan:
-    if needs_default_preset(request):
-        await proofs()
-    return await asyncio.to_thread(plan_request, jobs.store, jobs.project, request)
+@dataclass
+class Intake:
+    """What the routes that take a request have in common."""
+
+    proofs: AwaitProofs
+    large_work: LargeWork
+    place: Waiting
+
+    async def plan(
+        self, jobs: Jobs, request: AnyRequest, use: Callable[[Store, str, Plan], ResultT]
+    ) -> ResultT:
+        """Plan it, and `use` the plan."""
+        if needs_default_preset(request):
+            await self.proofs()
+        async with self.large_work if isinstance(request, StudyRequest) else nullcontext():
+            return await run_in_threadpool(
+                lambda: use(
+                    jobs.store, jobs.project, plan_request(jobs.store, jobs.project, request)
+                )
+            )
+
+    async def submit(self, jobs: Jobs, request: AnyRequest, response: Response, wait: int) -> Job:
+        if wait:  # a request that is refused must have submitted nothing
+            self.place.take()
+        row = await self.plan(jobs, request, submission.submit)
+        response.headers["Location"] = f"/v1/{jobs.what}s/{row.id}"
+        return await _await(jobs, row.id, wait, self.place)
 
 
-async def _submit(jobs: Jobs, plan: Plan, response: Response, wait: int) -> Job:
-    row = await asyncio.to_thread(submission.submit, jobs.store, jobs.project, plan)
-    response.headers["Location"] = f"/v1/{jobs.what}s/{row.id}"
-    return await _await(jobs, row.id, wait)
+async def _intake(proofs: AwaitProofs, large_work: LargeWork, place: Waiting) -> Intake:
+    return Intake(proofs, large_work, place)
+
+
+Taken = Annotated[Intake, Depends(_intake)]
 
 
 @router.post("/jobs", status_code=202)
 async def submit_job(
-    request: JobRequest, jobs: Mine, proofs: AwaitProofs, response: Response, wait: Wait
+    request: JobRequest, jobs: Mine, intake: Taken, response: Response, wait: Wait
 ) -> Job:
     """Submitting the same again gives the same job, or resumes one that failed or was cancelled."""
-    return await _submit(jobs, await _plan(jobs, request, proofs), response, wait)
+    return await intake.submit(jobs, request, response, wait)
 
 
 @router.post("/experiments", status_code=202)
 async def submit_experiment(
-    request: ExperimentRequest,
-    jobs: Experiments,
-    proofs: AwaitProofs,
-    response: Response,
-    wait: Wait,
+    request: ExperimentRequest, jobs: Experiments, intake: Taken, response: Response, wait: Wait
 ) -> Job:
     """Answers with the final report's job."""
-    return await _submit(jobs, await _plan(jobs, request, proofs), response, wait)
+    return await intake.submit(jobs, request, response, wait)
 
 
 @router.post("/studies", status_code=202)
 async def submit_study(
-    request: StudyRequest, jobs: Experiments, proofs: AwaitProofs, response: Response, wait: Wait
+    request: StudyRequest, jobs: Experiments, intake: Taken, response: Response, wait: Wait
 ) -> Job:
-    """Answers with the final comparison's job."""
-    return await _submit(jobs, await _plan(jobs, request, proofs), response, wait)
+    """Answers with the final comparison's job. Submitting it again retries what failed."""
+    return await intake.submit(jobs, request, response, wait)
 
 
 @router.post("/plans")
 async def rehearse(
-    request: ExperimentRequest | StudyRequest, jobs: Mine, proofs: AwaitProofs
+    request: ExperimentRequest | StudyRequest, jobs: Mine, intake: Taken
 ) -> list[PlannedJob]:
     """The steps that an experiment or a study would take. Nothing is submitted."""
-    plan = await _plan(jobs, request, proofs)
-    return await asyncio.to_thread(submission.rehearse, jobs.store, jobs.project, plan)
+    return await intake.plan(jobs, request, submission.rehearse)
 
 
 @router.get("/experiments")
@@ -119,8 +152,8 @@ def list_experiments(jobs: Experiments, cursor: Filter = None, limit: Limit = 50
 
 
 @router.get("/experiments/{ref}")
-async def get_experiment(jobs: Experiments, ref: Ref, wait: Wait) -> Job:
-    return await _await(jobs, ref, wait)
+async def get_experiment(jobs: Experiments, ref: Ref, wait: Wait, place: Waiting) -> Job:
+    return await _await(jobs, ref, wait, place)
 
 
 @router.get("/jobs")
@@ -135,14 +168,18 @@ def list_jobs(
 
 
 @router.get("/jobs/{ref}")
-async def get_job(jobs: Mine, ref: Ref, wait: Wait) -> Job:
-    return await _await(jobs, ref, wait)
+async def get_job(jobs: Mine, ref: Ref, wait: Wait, place: Waiting) -> Job:
+    return await _await(jobs, ref, wait, place)
 
 
 @router.get("/jobs/{ref}/steps")
-def list_steps(jobs: Mine, ref: Ref) -> list[Job]:
-    """Every job that this one needs, oldest first, and then itself."""
-    return jobs.steps(ref)
+async def list_steps(
+    jobs: Mine, ref: Ref, large_work: LargeWork, state: State | None = None
+) -> list[Job]:
+    """Every job that this one needs, or those in `state`, oldest first, and then itself."""
+    job = await run_in_threadpool(jobs.row, ref)
+    async with large_work if job.kind == "compare" and state != "running" else nullcontext():
+        return await run_in_threadpool(jobs.steps, job.id, state)
 
 
 @router.post("/jobs/{ref}/cancel")
@@ -161,32 +198,30 @@ def delete_job(jobs: Mine, ref: Ref, cascade: bool = False) -> None:
     response_class=StreamingResponse,
     responses={200: {"content": {"text/event-stream": {}}}},
 )
-def stream_events(
+async def stream_events(
     jobs: Mine,
     ref: Ref,
+    place: Waiting,
     follow: bool = True,
     last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
 ) -> StreamingResponse:
     """Server-sent events: states, progress and log lines, from the first until the job ends."""
-    job_id = jobs.row(ref).id
+    job = await run_in_threadpool(jobs.row, ref)
+    if follow and job.state in UNFINISHED:
+        place.take()
 
     async def stream() -> AsyncIterator[str]:
         after = last_event_id
-        while True:
-            try:
-                events, more = await asyncio.to_thread(jobs.events, job_id, after)
-            except Refusal:  # the job was deleted meanwhile
-                return
-            after = events[-1].id if events else after
-            # An empty comment keeps proxies from closing a quiet stream.
-            yield (
-                "".join(
+        with suppress(Refusal, ClientDisconnect):  # the job was deleted, or the client has left
+            while True:
+                events, more = await run_in_threadpool(jobs.events, job.id, after)
+                after = events[-1].id if events else after
+                lines = (
                     f"id: {e.id}\nevent: {e.type}\ndata: {e.model_dump_json()}\n\n" for e in events
                 )
-                or ":\n\n"
-            )
-            if not (more and follow):
-                return
-            await asyncio.sleep(0.5)
+                yield "".join(lines) or ":\n\n"
+                if not (more and follow):
+                    return
+                await place.wait(QUIET_SECONDS, Interest(job.id, job.created, after))
 
     return StreamingResponse(stream(), media_type="text/event-stream")

@@ -21,7 +21,7 @@ function table(columns, rows, empty) {
 }
 
 function status(job) {
-  const bar = job.state === "running" && h("progress", { value: job.progress });
+  const bar = (job.state === "running" || (unfinished(job) && job.progress > 0)) && h("progress", { value: job.progress });
   const message = h("small", {}, job.message.split("\n")[0]);
   return [h("span", { className: `state ${job.state}` }, job.state), bar, message];
 }
@@ -65,7 +65,8 @@ function training(history) {
 }
 
 async function job(id) {
-  const steps = await get(`jobs/${id}/steps`);
+  const large = (await get(`jobs/${id}`)).inputs.reports?.length > 20; // a study of thousands of steps
+  const steps = await get(`jobs/${id}/steps${large ? "?state=running" : ""}`);
   const own = steps.at(-1);
   const history = await events(own.id);
   const running = steps.find((step) => step.state === "running" && step !== own);
@@ -82,7 +83,7 @@ async function job(id) {
     own.error && notice(own.error.message),
     h("p", {}, unfinished(own) && cancel, page && h("a", { id: "open", href: `#${page}/${own.id}` }, `Open the ${own.makes}`)),
     ...training(running ? await events(running.id) : history),
-    steps.length > 1 && h("h2", {}, "Steps before it"),
+    steps.length > 1 && h("h2", {}, large ? "Steps under way" : "Steps before it"),
     steps.length > 1 && table(["Name", "Step", "State"], steps.slice(0, -1).map(jobRow)),
     h("h2", {}, "Log"),
     h("pre", {}, lines.join("\n")),

@@ -10,6 +10,7 @@ from voxelsight.client import Client
 from voxelsight.presets import flatten, validate
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import StudyRequest
+from voxelsight.studies import check_size
 
 
 def _source(client: Client, entry: Any, folder: Path, images: bool) -> str:
@@ -54,7 +55,7 @@ def study(arguments: Namespace) -> None:
     if not isinstance(subjects, dict):
         raise InputError(f"{arguments.file} names no subjects. Add a table such as [subjects.S1].")
     content["sweep"] = flatten(content.get("sweep", {}))
-    validate(StudyRequest, content | {"subjects": dict.fromkeys(subjects, "to come")})
+    check_size(validate(StudyRequest, content | {"subjects": dict.fromkeys(subjects, "to come")}))
     recipe = make_recipe(arguments, content)
     recipe["subjects"] = {
         label: _source(client, entry, folder, False) for label, entry in subjects.items()
