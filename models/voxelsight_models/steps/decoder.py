@@ -1,5 +1,7 @@
 """HS-GAN's second stage as a step, and reconstructing with it."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from voxelsight.schemas.regions import HIGHER
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
 from voxelsight_data.dataset import Array
 from voxelsight_models.compute import best_compute, in_even_batches
+from voxelsight_models.footprint import Budget
 from voxelsight_models.hsgan.networks import Decoder
 from voxelsight_models.hsgan.stages import decoder_training, encode, fit_ridge_decoder
 from voxelsight_models.hsgan.stored import StoredDecoder, load_decoder, load_generator
@@ -19,6 +22,7 @@ from voxelsight_models.steps.inputs import refuse_seen, subject_of, thumbnails_o
 from voxelsight_models.training import Curves, train
 
 RESTORED_SPREAD = 0.8  # of the true latents'; regression shrinks toward the mean, which looks grey
+SMALLER = "Lower `decoder.hidden`, `decoder.blocks` or `decoder.batch`."
 
 
 def train_decoder(work: Work[DecoderOptions]) -> Summary:
@@ -26,12 +30,13 @@ def train_decoder(work: Work[DecoderOptions]) -> Summary:
     refuse_seen(work.one("generator"), thumbnails_of_tests(work))
     model = load_generator(work.one("generator").path, compute).model
     higher = sorted({column for area in HIGHER for column in subject.areas.get(area, [])})
+    columns = torch.tensor(higher or range(subject.voxels))
+    build = partial(Decoder, subject.voxels, columns, model.encoder, options)
+    budget = Budget("decoder", SMALLER, compute)
+    if options.model == "neural":
+        budget.check_weights(build)
     torch.manual_seed(work.seed)
-    network = compute.place(
-        Decoder(
-            subject.voxels, torch.tensor(higher or range(subject.voxels)), model.encoder, options
-        )
-    )
+    network = compute.place(build())
     work.monitor.progress(0, "computing frozen features")
     averaged = subject.train.averaged()
     latents = encode(model, subject.images(averaged, model.options.size), compute)
@@ -43,12 +48,8 @@ def train_decoder(work: Work[DecoderOptions]) -> Summary:
             (pairs.responses, subject.images(pairs, model.options.size))
             for pairs in (subject.train, subject.validation)
         ]
-        curves = train(
-            decoder_training(network, model, sides[0], sides[1], options, compute),
-            compute,
-            work.monitor,
-            work.seed,
-        )
+        training = decoder_training(network, model, sides[0], sides[1], options, compute)
+        curves = train(budget.check_batches(training), compute, work.monitor, work.seed)
     centre, gain = latents.mean(0), options.gain
     if gain == "auto":
         decoded = network.requires_grad_(False)(subject.validation.responses.to(compute.device))

@@ -10,6 +10,7 @@ from voxelsight.schemas.selection import stimuli_by_side
 from voxelsight.schemas.work import Summary, Work
 from voxelsight_data.dataset import Array
 from voxelsight_models.compute import best_compute, gather
+from voxelsight_models.footprint import Budget
 from voxelsight_models.hsgan.networks import Autoencoder
 from voxelsight_models.hsgan.stages import encode, generator_training
 from voxelsight_models.hsgan.stored import StoredGenerator
@@ -26,6 +27,7 @@ from voxelsight_models.steps.inputs import (
 from voxelsight_models.training import train
 
 COMPONENTS = 512
+SMALLER = "Lower `generator.batch`, `generator.width`, `generator.latent` or `generator.size`."
 
 
 def _training_stimuli(work: Work[GeneratorOptions]) -> tuple[ImageRows, list[str]]:
@@ -42,10 +44,14 @@ def _training_stimuli(work: Work[GeneratorOptions]) -> tuple[ImageRows, list[str
 
 def fit_generator(images: Tensor, thumbnails: Array, work: Work[GeneratorOptions]) -> Summary:
     compute = best_compute()
+    budget = Budget("generator", SMALLER, compute)
+    budget.check_weights(lambda: Autoencoder(work.options))
     torch.manual_seed(work.seed)
     model = compute.place(Autoencoder(work.options))
     work.monitor.progress(0, "computing frozen features")
-    curves = train(generator_training(model, images, compute), compute, work.monitor, work.seed)
+    training = budget.check_batches(generator_training(model, images, compute))
+    curves = train(training, compute, work.monitor, work.seed)
+    del training  # it holds the cached features
     latents = encode(model, images[:: 1 + len(images) // 10_000], compute)
     axes, spread = principal_axes(latents - latents.mean(0), COMPONENTS)
     basis = spread[:, None] * axes

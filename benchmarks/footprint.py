@@ -1,0 +1,51 @@
+"""Whether the memory that a training is said to need is really less than it takes."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks.direct import Direct
+from voxelsight.methods import Plan
+from voxelsight_data.capacity import require_memory
+from voxelsight_data.limits import GIB
+from voxelsight_models import footprint as estimates
+
+SUBJECT = {"train_stimuli": 300, "test_stimuli": 12, "test_repeats": 1, "voxels": 1000}
+SMALL = {"steps": 2, "size": 32, "batch": 8, "generator.latent": 16, "generator.width": 8}
+CASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "a wide decoder": ("train-decoder", {"decoder.hidden": 4096, "decoder.blocks": 6}),
+    "a decoder's large batch": ("train-decoder", {"generator.size": 128, "decoder.batch": 256}),
+    "a wide generator": (
+        "train-generator",
+        {"generator.size": 128, "generator.width": 64, "generator.latent": 1024},
+    ),
+    "a generator's large batch": (
+        "train-generator",
+        {"generator.size": 128, "generator.batch": 256},
+    ),
+}
+
+
+def _measure(folder: Path, kind: str, options: dict[str, Any]) -> tuple[float, int]:
+    """The step's estimate, and the peak of the process during it."""
+    direct = Direct(folder)
+    plan = direct.plan(direct.step("simulate", SUBJECT), [], ["hsgan"], SMALL | options)
+    while plan.kind != kind:  # down through the last input that is a step
+        steps = [s for sources in plan.inputs.values() for s in sources if isinstance(s, Plan)]
+        plan = steps[-1]
+    for sources in plan.inputs.values():
+        for source in sources:
+            direct.run(source)
+    with patch.object(estimates, "require_memory", wraps=require_memory) as check:
+        made = direct.run(plan)
+    return max(call.args[1] for call in check.call_args_list), direct.memory[made.id]
+
+
+def footprint(folder: Path) -> None:
+    for name, (kind, options) in CASES.items():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            estimate, peak = fresh.submit(_measure, folder / name, kind, options).result()
+        print(f"{name}: said {estimate / GIB:.2f} GiB, took {peak / GIB:.2f} GiB", flush=True)
+        assert estimate < peak

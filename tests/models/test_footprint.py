@@ -1,0 +1,77 @@
+"""Options that cannot fit in memory are refused with the figure, before it is taken."""
+
+import re
+
+import pytest
+
+from benchmarks.direct import Direct
+from tests.conftest import TINY
+from tests.models.conftest import reconstruct
+from tests.models.pretend_gpu import pretend_gpu
+from voxelsight import InputError
+from voxelsight.presets import settle
+from voxelsight_data import capacity
+from voxelsight_data.limits import GIB
+
+
+@pytest.fixture
+def with_memory(monkeypatch):
+    return lambda gib: monkeypatch.setattr(capacity, "host_memory", lambda: gib * GIB)
+
+
+def figure(refusal):
+    return float(re.search(r"needs at least ([\d.]+) GiB", str(refusal.value))[1])
+
+
+def test_a_decoder_is_refused_by_its_weights_gradients_and_moments(direct, subject, with_memory):
+    with_memory(64)
+    options = TINY | {"decoder.hidden": 16384, "decoder.blocks": 16}
+    with pytest.raises(
+        InputError, match=r"machine has 64.0 GiB. Lower `decoder.hidden`"
+    ) as refusal:
+        reconstruct(direct, subject, [], "hsgan", options)
+    assert figure(refusal) == pytest.approx(2 * 16 * 16384**2 * 4 * 4 / GIB, rel=0.01)
+
+
+def test_a_generator_is_refused_by_its_weights(direct, subject, with_memory):
+    with_memory(16)
+    options = TINY | {"generator.width": 256, "generator.latent": 4096, "generator.size": 256}
+    with pytest.raises(InputError, match=r"this generator needs at least .*`generator.width`"):
+        reconstruct(direct, subject, [], "hsgan", options)
+
+
+def test_a_batch_counts_only_as_far_as_there_are_samples(direct, subject, with_memory):
+    """The subject has 80 training images."""
+    options = TINY | {"generator.size": 128, "generator.batch": 4096, "generator.steps": 1}
+    with_memory(0.1)
+    with pytest.raises(InputError, match=r"`generator.batch`") as refusal:
+        reconstruct(direct, subject, [], "hsgan", options)
+    assert 0.1 < figure(refusal) < 2
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [
+        ("0::/slurm/job/step", "slurm/job/memory.max"),
+        ("4:memory:/docker/a", "memory/memory.limit_in_bytes"),
+    ],
+)
+def test_the_limit_of_a_container_or_an_allocation_counts(membership, file, tmp_path, monkeypatch):
+    monkeypatch.setattr(capacity, "GROUPS", tmp_path)
+    monkeypatch.setattr(capacity, "MEMBERSHIP", tmp_path / "cgroup")
+    (tmp_path / "cgroup").write_text(f"1:cpu:/\n{membership}\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / file).write_text("1000\n")
+    assert capacity.host_memory() == 1000
+
+
+def test_on_a_gpu_its_own_memory_is_the_limit(tmp_path, monkeypatch):
+    direct = Direct(tmp_path)
+    shapes = direct.step("draw-images", {"count": 60, "size": 32})
+    options = settle("quick", TINY | {"size": 128, "batch": 60})["generator"].model_dump()
+    with (
+        pretend_gpu(monkeypatch, True, GIB // 10),
+        pytest.raises(InputError, match=r"the GPU has 0\.1 GiB\. Lower `generator\.batch`"),
+    ):
+        direct.step("train-generator", options, images=[shapes])
