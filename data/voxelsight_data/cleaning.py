@@ -23,6 +23,7 @@ class Cleaned:
     trials: Array
     voxels: Array
     nan_voxels: Array
+    label_columns: Array
 
 
 def _extremes(raw: Path, kept: Array) -> tuple[Array, Array]:
@@ -33,6 +34,15 @@ def _extremes(raw: Path, kept: Array) -> tuple[Array, Array]:
             if len(piece := piece if kept[rows].all() else piece[kept[rows]]):
                 low, high = np.minimum(low, piece.min(0)), np.maximum(high, piece.max(0))
     return low, high
+
+
+def _labels_at_the_edges(raw: Path, varying: Array) -> Array:
+    """Which columns hold whole numbers, such as a run's, on either side of real-valued ones."""
+    sample = NpyFile(raw)[(slice(0, 32),)]
+    whole = (sample == sample.round()).all(0)
+    edges: Array = np.minimum.accumulate(whole) | np.minimum.accumulate(whole[::-1])[::-1]
+    is_telling = len(sample) >= 5 and (whole & varying).sum() <= varying.sum() / 4
+    return edges & varying & is_telling
 
 
 def _sound_trials(raw: Path, sides: Array) -> Array:
@@ -67,13 +77,14 @@ def write_responses(
     recording: Recording,
     wanted: list[int],
     sides: list[str],
-    drop_constant: bool,
+    is_new: bool,
     paths: tuple[Path, Path],
     monitor: Monitor,
 ) -> Cleaned:
     """Write the trials `wanted`, in that order and in their own units.
 
     `sides` has each one's side of the split, if any. `paths` are a temporary file and the result.
+    New trials keep every finite column, since a model picks its own.
     """
     (raw, path), voxels = paths, len(recording.ids)
     limits.check(recording.name, voxels, limits.VOXELS, "voxels")
@@ -95,7 +106,10 @@ def write_responses(
         sound = _sound_trials(raw, np.array(sides)[in_file])
         low, high = (low, high) if sound.all() else _extremes(raw, sound)
     finite = np.isfinite(low) & np.isfinite(high)
-    usable = finite & ((high > low) | (not drop_constant))
+    usable, labels = finite if is_new else finite & (high > low), np.zeros(voxels, bool)
+    if not (is_new or recording.raw or recording.grid):
+        labels = _labels_at_the_edges(raw, usable)
+        usable = usable & ~labels
     if not usable.any():
         raise InputError(
             f"Every voxel of {recording.name} is constant, or holds NaN in many trials.\n"
@@ -111,4 +125,4 @@ def write_responses(
     else:
         pieces = (piece[sound[own]].compress(usable, 1) for own, piece in read_pieces(raw))
         write_npy(path, shape, np.float32, pieces)
-    return Cleaned(sound[places], usable, ~finite)
+    return Cleaned(sound[places], usable, ~finite, labels)

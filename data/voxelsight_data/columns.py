@@ -26,6 +26,9 @@ COLUMNS = {
     "trial_type": ("trial_type",),
     "onset": ("onset", "onsets", "onset_time"),
 }  # fmt: skip
+LIKE_STIMULUS = re.compile(
+    r"(stim(ulus)?|image|img|pic(ture)?|photo)(id|idx|index|no|nr|num(ber)?|name|file(name)?|path)s?"
+)
 MISSING = {"", "n/a", "na", "<na>", "nan", "none", "null", "#n/a", "-"}
 NO_COLUMN = "none"  # as a value of the option `columns`
 
@@ -73,8 +76,10 @@ def find_columns(name: str, given: Columns, chosen: Mapping[str, str]) -> dict[s
             found[ours] = headers[0]
     # A `set` may as well be a set of stimuli, and a chosen column may hold marks such as 0 and 1.
     is_vague = "split" in found and ("split" in chosen or column_key(found["split"]) != "split")
-    if is_vague and not any(cell.casefold() in SPLITS for cell in given[found["split"]]):
-        del found["split"]
+    if is_vague:
+        test = all if "split" in chosen else any
+        if not test(cell.casefold() in SPLITS for cell in given[found["split"]] if cell):
+            del found["split"]
     if "stimulus" not in found and "stimulus" not in chosen and (named := image_columns(given)):
         if any(given[header] != given[named[0]] for header in named):
             raise InputError(
@@ -82,4 +87,7 @@ def find_columns(name: str, given: Columns, chosen: Mapping[str, str]) -> dict[s
                 f"Say which was seen, as with `columns.stimulus={named[0]}`."
             )
         found["stimulus"] = named[0]
+    likely = [header for header in given if LIKE_STIMULUS.fullmatch(column_key(header))]
+    if "stimulus" not in found and "stimulus" not in chosen and len(likely) == 1:
+        found["stimulus"] = likely[0]
     return found

@@ -59,7 +59,8 @@ def _check_columns(table: Table, options: ImportOptions) -> None:
             raise InputError(
                 f"{table.name} has no column {name}. It has {some(list(table.given)) or 'none'}."
             )
-    for column in ("session", "run"):
+    is_typed = table.origins[0].line is not None  # so a blank is likelier a slip than no label
+    for column in ("session", "run") if is_typed else ():
         if any(cells := table.cells(column)) and not all(cells):
             raise InputError(
                 f"{table.where(cells.index(''))} has no {column}.\nFill it in on every trial's "
@@ -73,7 +74,7 @@ def _with_split(
     """With the split that any column or name gives, if there is no column for it."""
     table, origins = listing.table, pictures.origins if pictures else []
     names = ["" if place == NO_IMAGE else origins[place] for place in listing.shown]
-    if any(table.cells("split")) or not (found := infer_split(table, names, options)):
+    if any(table.cells("split")) or not (found := infer_split(table, names, options, account)):
         return listing
     header, sides = found
     account.note(f"Training and test trials were taken from the {header}.")
@@ -139,7 +140,9 @@ def _onsets(table: Table, columns: Columns, account: Account) -> list[float] | N
 def _voxels(recording: Recording, cleaned: Cleaned, account: Account) -> Voxels:
     usable = cleaned.voxels
     account.voxels["nan_voxels"] = recording.ids[cleaned.nan_voxels].tolist()
-    account.voxels["constant_voxels"] = recording.ids[~cleaned.nan_voxels & ~usable].tolist()
+    account.voxels["label_columns"] = recording.ids[cleaned.label_columns].tolist()
+    constant = ~(usable | cleaned.nan_voxels | cleaned.label_columns)
+    account.voxels["constant_voxels"] = recording.ids[constant].tolist()
     rois = {name: np.flatnonzero(roi[usable]).tolist() for name, roi in recording.rois.items()}
     account.leave("empty region", [name for name in rois if not rois[name]], recording.name)
     return Voxels(
@@ -175,8 +178,9 @@ def import_dataset(
 
     sides = [SPLITS.get(cell.casefold(), "") for cell in listing.table.cells("split")]
     paths = scratch.new_path(), folder / "responses.npy"
-    drop_constant = not options.new_trials
-    cleaned = write_responses(recording, listing.responses, sides, drop_constant, paths, monitor)
+    cleaned = write_responses(
+        recording, listing.responses, sides, options.new_trials, paths, monitor
+    )
     if not cleaned.trials.all():
         account.rows["nan_trials"] = sorted(
             np.array(listing.table.numbers)[~cleaned.trials].tolist()

@@ -11,7 +11,7 @@ from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight_data import evidence
 from voxelsight_data.account import Account
-from voxelsight_data.columns import NO_COLUMN, column_key, image_columns
+from voxelsight_data.columns import NO_COLUMN, column_key
 from voxelsight_data.conditions import imagery_in
 from voxelsight_data.labels import ENTITIES, distinct_parts, sides_in
 from voxelsight_data.matching import as_typed, find_facets, match
@@ -19,6 +19,7 @@ from voxelsight_data.pairing import are_numbers, match_stimuli
 from voxelsight_data.pictures import Pictures
 from voxelsight_data.readers.nsd import SESSION
 from voxelsight_data.recording import Recording
+from voxelsight_data.stimuli import find_stimuli, with_names_found
 from voxelsight_data.table import DROPPED, Table
 
 FILE_NAMES = "file names"
@@ -70,18 +71,6 @@ def _reading(table: Table, recording: Recording) -> list[int]:
             "Remove the rows that have no response."
         )
     return first
-
-
-def _named_stimuli(table: Table, pictures: Pictures, options: ImportOptions) -> list[int]:
-    cells = table.columns["stimulus"]
-    if not (pictures.numbered or "stimulus" in options.columns) and options.count_from is None:
-        # A number is a guess at a file's place. Its name, in a column beside it, is none.
-        named = image_columns(table.given) if are_numbers(cells) else []
-        if len(named) == 1 and len(set(table.given[named[0]])) >= len(set(cells)):
-            cells, table.headers["stimulus"] = table.given[named[0]], named[0]
-    cells = ["" if role in DROPPED else c for c, role in zip(cells, table.roles, strict=True)]
-    table = replace(table, columns={"stimulus": cells})
-    return match_stimuli(table, len(table), pictures, options.count_from)
 
 
 @dataclass(frozen=True)
@@ -179,11 +168,19 @@ def _in_turn(
     places, own = match_stimuli(None, len(rows), pictures, None), table.take(rows)
     facets = [] if options.file_order == "given" else find_facets(pictures.origins, own)
     shown = dict(zip(rows, match(places, places, facets, pictures.label, own), strict=True))
-    resting = [shown[row] for row in rows if table.roles[row] == "rest"][:8]
-    images = (image for batch in pictures.read(resting, 16, "crop") for image in batch)
-    if len({image.tobytes() for image in images}) > max(1, len(resting) / 2):  # so it is no rest
-        table = replace(table, roles=["" if role == "rest" else role for role in table.roles])
     return Listing(table, responses, [shown.get(row, NO_IMAGE) for row in range(len(table))])
+
+
+def _without_false_rests(listing: Listing, pictures: Pictures) -> Listing:
+    """Rows labelled as rests are trials after all, if each turns out to have its own image."""
+    table = listing.table
+    pairs = zip(listing.shown, table.roles, strict=True)
+    resting = [place for place, role in pairs if role == "rest" and place != NO_IMAGE][:8]
+    images = (image for batch in pictures.read(resting, 16, "crop") for image in batch)
+    if len({image.tobytes() for image in images}) <= max(1, len(resting) / 2):
+        return listing
+    roles = ["" if role == "rest" else role for role in table.roles]
+    return replace(listing, table=replace(table, roles=roles))
 
 
 def _check_agreement(own: Table, table: Table, shown: list[int], matcher: Matcher) -> None:
@@ -192,7 +189,7 @@ def _check_agreement(own: Table, table: Table, shown: list[int], matcher: Matche
     if not matcher.pictures or (are_numbers(cells) and not are_numbers(table.columns["stimulus"])):
         return
     own = replace(own, roles=table.roles, headers={})
-    for row, other in enumerate(_named_stimuli(own, matcher.pictures, matcher.options)):
+    for row, other in enumerate(find_stimuli(own, matcher.pictures, matcher.options)):
         if other != shown[row] and NO_IMAGE not in (other, shown[row]):
             raise InputError(
                 f"{table.where(row)} and {own.name} disagree on the trial's stimulus.\n"
@@ -210,7 +207,7 @@ def _merged(own: Table, table: Table, options: ImportOptions) -> Table:
         given=own.given | table.given,
         headers=own.headers | table.headers,
         roles=[
-            role or (other if other == "excluded" and "split" not in table.columns else "")
+            role or (other if other != "excluded" or "split" not in table.columns else "")
             for role, other in zip(table.roles, own.roles, strict=True)
         ],
     )
@@ -222,9 +219,9 @@ def _unnamed(table: Table, responses: list[int], has_table: bool, matcher: Match
     assert pictures
     places = list(range(len(pictures.names)))
     if pictures is matcher.recording.pictures and len(places) == len(table):  # side by side
-        return Listing(table, responses, responses)
+        return _without_false_rests(Listing(table, responses, responses), pictures)
     if has_table or len(places) != len(table):
-        return _in_turn(table, responses, pictures, matcher.options)
+        return _without_false_rests(_in_turn(table, responses, pictures, matcher.options), pictures)
     order, _ = matcher.responses_for(Table(pictures.label, {"stimulus": pictures.origins}), places)
     return Listing(table, responses, np.argsort(order).tolist())
 
@@ -234,8 +231,10 @@ def list_trials(given: Table | None, matcher: Matcher) -> Listing:
     own = _own_table(recording)
     table = given.take(_reading(given, recording)) if given else own
     responses, shown, by_onset = list(range(len(table))), None, False
+    if pictures and "stimulus" not in own.columns | table.columns | options.columns:
+        table = with_names_found(table, pictures)
     if pictures and "stimulus" in table.columns:
-        shown = _named_stimuli(table, pictures, options)
+        shown = find_stimuli(table, pictures, options)
     if given:
         is_named = "stimulus" in own.columns
         responses, by_onset = matcher.responses_for(table, None if is_named else shown)
@@ -252,9 +251,15 @@ def list_trials(given: Table | None, matcher: Matcher) -> Listing:
                 f"{naming.name} names stimuli, but no images were given.\nAdd them as `images`."
             )
         listing = Listing(table, responses, [NO_IMAGE] * len(table))
-    elif "stimulus" in table.columns:
-        shown = shown or _named_stimuli(replace(own, roles=table.roles), pictures, options)
+    elif shown:
         listing = Listing(table, responses, shown)
+    elif "stimulus" in table.columns:
+        roles = [
+            own_role or ("" if role == "rest" else role)
+            for own_role, role in zip(own.roles, table.roles, strict=True)
+        ]
+        shown = find_stimuli(replace(own, roles=roles), pictures, options)
+        listing = _without_false_rests(Listing(table, responses, shown), pictures)
     else:
         listing = _unnamed(table, responses, bool(given), matcher)
     return listing.take(rows) if by_onset else listing

@@ -133,7 +133,11 @@ def _check_codes(found: Map, is_atlas: bool) -> None:
 
 def _regions(found: Map, name: str, recording: Recording, account: Account) -> dict[str, Array]:
     """`name` may end in `:1+2` to take an atlas's codes."""
-    known = (dict(enumerate(own, 1)) for atlas, own in ATLASES.items() if atlas in found.name)
+    known = (
+        dict(enumerate(own, 1))
+        for atlas, own in ATLASES.items()
+        if atlas in found.name.rpartition("/")[2]
+    )
     labels, picked = found.labels or next(known, {}), re.fullmatch(r"(.+):(\d+(?:\+\d+)*)", name)
     _check_codes(found, bool(picked or labels))
     values = _per_voxel(found, recording, account)

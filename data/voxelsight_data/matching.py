@@ -1,5 +1,6 @@
 """Which response belongs to which row of a table, where names and onsets have a say."""
 
+import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -36,15 +37,19 @@ def _numbered(tags: Sequence[str], table: Table) -> Iterator[Facet]:
             yield Facet(kind, [of_tag[t] for t in tags], [of_cell[c] for c in table.cells(kind)])
 
 
+def _short(cell: str) -> str:
+    """An image's name without its folders and its ending."""
+    return bare(cell.replace("\\", "/").rpartition("/")[2]) if is_image(cell) else cell
+
+
 def _worded(tags: Sequence[str], table: Table) -> Iterator[Facet]:
     """Columns whose values are in the names, such as `face` in `desc-face_betas.nii`."""
     ours = {table.headers.get(n, n): table.columns[n] for n in TEXT_COLUMNS if n in table.columns}
     splits = split_columns(table)
     for header, cells in (table.given | ours).items():
-        key = {
-            c: bare(c.replace("\\", "/").rpartition("/")[2]) if is_image(c) else c for c in cells
-        }
-        key = {cell: "".join(words(own)) for cell, own in key.items()}
+        if not re.search(r"[^\W\d_eE]", "".join(distinct := set(cells))):  # mere numbers
+            continue
+        key = {cell: "".join(words(_short(cell))) for cell in distinct}
         if header not in splits and (tagged := mentions(tags, set(key.values()))):
             facet = Facet(header, tagged, [key[cell] for cell in cells])
             if facet.is_balanced or (header in ours and min(map(len, tagged)) > 2):

@@ -1,13 +1,12 @@
 """When each trial began, where an `onset` column can be trusted to say so."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from voxelsight_data.dataset import Array
-from voxelsight_data.labels import plain
+from voxelsight_data.numbers import decimal_mark, read_number
 
 COINCIDING = 0.1  # of the usual gap between trials
 SHUFFLED = 0.25  # the share of steps back in time that no list of runs would have
@@ -19,17 +18,9 @@ def clocks(columns: Mapping[str, Sequence[str]], trials: int) -> list[tuple[str,
     return list(zip(columns.get("session", blank), columns.get("run", blank), strict=True))
 
 
-def _seconds(cell: str) -> float:
-    """1204.75, also when it is written 1204,75 or 1,204.75 or 1.204,75 or 1 204,75."""
-    bare = re.sub(r"[\s.,'\u2019](?=\d{3}[.,])|\s", "", plain(cell))
-    return float(bare.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-
-
 def _in_seconds(cells: Sequence[str]) -> Array | None:
-    try:
-        onsets = np.array([_seconds(cell) for cell in cells])
-    except ValueError:
-        return None
+    decimal = decimal_mark(cells) or ","
+    onsets = np.array([read_number(cell, decimal) for cell in cells], float)
     return onsets if len(onsets) and np.isfinite(onsets).all() else None
 
 

@@ -34,7 +34,7 @@ def are_numbers(cells: Collection[str]) -> bool:
     return bool(labels) and all(WHOLE.fullmatch(plain(label)) for label in labels)
 
 
-def _parts(name: str) -> tuple[tuple[str, ...], list[str]]:
+def path_parts(name: str) -> tuple[tuple[str, ...], list[str]]:
     """A path's folders, and the ways to spell its last part, the most exact first."""
     *folders, leaf = plain(name).replace("\\", "/").split("/")  # macOS decomposes accents
     number = WHOLE.fullmatch(bare(leaf))
@@ -57,11 +57,11 @@ def _without_stand_ins(found: dict[str, tuple[int, int]], names: list[str]) -> d
         return {label: row for label, (row, _) in found.items()}
 
     def parting(path: str, depth: int) -> str | None:
-        folders = _parts(path)[0]
+        folders = path_parts(path)[0]
         return folders[-1 - depth] if len(folders) > depth else None
 
-    here = {folder for name in names for folder in _parts(name)[0]}
-    listed = {folder for label in found for folder in _parts(label)[0]}
+    here = {folder for name in names for folder in path_parts(name)[0]}
+    listed = {folder for label in found for folder in path_parts(label)[0]}
     claims = defaultdict(set)
     for label, (row, depth) in found.items():
         if not depth and (folder := parting(label, depth)):
@@ -79,14 +79,14 @@ def match_names(labels: set[str], names: list[str], folder: str, table: str) -> 
     """The row of `names` for each label that has one: that which shares most of its folders."""
     files = defaultdict(list)
     for row, name in enumerate(names):
-        folders, spellings = _parts(name)
+        folders, spellings = path_parts(name)
         for key in product(_tails(folders), spellings):
             files[key].append(row)
     found, doubtful = {}, {}
     for label in sorted(labels):
-        folders, spellings = _parts(label)
+        folders, spellings = path_parts(label)
         if other := horikawa_name(label):
-            spellings += _parts(other)[1]
+            spellings += path_parts(other)[1]
         if best := next((k for k in product(_tails(folders), spellings) if k in files), None):
             found[label] = files[best][0], len(best[0])
             if len(files[best]) > 1:

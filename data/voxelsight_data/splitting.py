@@ -1,6 +1,7 @@
 """Which side of the split each trial is on."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, Trials, hold_out
 from voxelsight.schemas.wording import some
+from voxelsight_data.account import Account
 from voxelsight_data.columns import NO_COLUMN, Columns, column_key
 from voxelsight_data.labels import SPLITS, side_of, sides_in
 from voxelsight_data.table import Table
@@ -62,23 +64,54 @@ def split_columns(table: Table) -> Columns:
     return found
 
 
+def _check_near_splits(table: Table, seen: list[int], account: Account) -> None:
+    """A column of train and test with a slip or a third word in it is not passed over."""
+    for header, cells in table.given.items():
+        sides = Counter(SPLITS.get(cells[row].casefold()) for row in seen)
+        if sides["train"] and sides["test"] and sides[None] < len(seen) / 4:
+            row = next((row for row in seen if cells[row].casefold() not in SPLITS), seen[0])
+            raise InputError(
+                f"{table.where(row)} has the {header} {cells[row]!r}, where most have train or "
+                f"test.\nCorrect it, or train on all but the tests with `columns.split={header}`, "
+                "or split anew with `columns.split=none`."
+            )
+        if sides["test"] and sides[None] and not sides["train"]:
+            account.note(
+                f"The column {header} marks some trials `test`, but none `train`, so it is not "
+                f"the split. `columns.split={header}` makes it that."
+            )
+
+
+def _chosen_split(table: Table, chosen: str, found: Columns) -> Columns:
+    """In a column that the user chose, whatever is not held out trains."""
+    for header, cells in table.given.items():
+        if column_key(header) == column_key(chosen):
+            sides = found.get(header) or [side_of(cell) or "train" for cell in cells]
+            if "test" in sides:
+                return {header: sides}
+    raise InputError(
+        f"{table.name} has no column {chosen} that marks test trials. It has "
+        f"{some(list(table.given))}."
+    )
+
+
 def infer_split(
-    table: Table, image_names: list[str], options: ImportOptions
+    table: Table, image_names: list[str], options: ImportOptions, account: Account
 ) -> tuple[str, list[str]] | None:
     """The split that a table makes without a `split` column, and what in it does so.
 
     `image_names` has each row's image, or "" for none.
     """
+    if column_key(chosen := options.columns.get("split", "")) == NO_COLUMN:
+        return None
     names = {"table names": [origin.file for origin in table.origins], "image names": image_names}
-    found = split_columns(replace(table, given=table.given | names))
+    named = replace(table, given=table.given | names)
     seen = [row for row, name in enumerate(image_names) if name and not table.roles[row]]
-    found = {header: own for header, own in found.items() if all(own[row] for row in seen)}
-    if chosen := options.columns.get("split"):
-        found = {h: own for h, own in found.items() if column_key(h) == column_key(chosen)}
-        if not found and column_key(chosen) != NO_COLUMN:
-            raise InputError(
-                f"{table.name} has no column {chosen} that gives each trial train or test."
-            )
+    found = {h: own for h, own in split_columns(named).items() if all(own[row] for row in seen)}
+    if chosen:
+        found = _chosen_split(named, chosen, found)
+    elif not found:
+        _check_near_splits(table, seen, account)
     if len({tuple(own[row] == "test" for row in seen) for own in found.values()}) > 1:
         first, *others = found
         raise InputError(

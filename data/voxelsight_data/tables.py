@@ -18,6 +18,7 @@ from voxelsight_data.sources import Source, reading
 
 Rows = list[tuple[int, list[str]]]  # each row's line number, and its cells
 HEADER_WITHIN = 30
+UNIT = re.compile(r"[(\[].{0,20}[)\]]|m?s|sec(onds)?|%|a\.u\.|[mc]m|px|deg|k?g|units?|-")
 SUMMARY = re.compile(
     r"((grand|sub) ?)?(totals?|sum(me|ma)?|mean|average|avg|median|count|sd|std|gesamt)\b[^./\\_]*",
     re.IGNORECASE,
@@ -79,6 +80,11 @@ def _sheet_rows(source: Source) -> Rows:
     return next(iter(found.values()), [])
 
 
+def _is_row(cells: list[str]) -> bool:
+    """Neither empty, nor the fence that a table brings along when it is copied from a page."""
+    return any(cells) and not cells[0].startswith("```")
+
+
 def read_rows(source: Source) -> Rows:
     """The rows that are not empty."""
     if source.kind not in ("text", "xlsx"):
@@ -87,13 +93,13 @@ def read_rows(source: Source) -> Rows:
         )
     with reading(source.name):
         rows = _sheet_rows(source) if source.kind == "xlsx" else _text_rows(source)
-    if not (rows := [(line, cells) for line, cells in rows if any(cells)]):
+    if not (rows := [(line, cells) for line, cells in rows if _is_row(cells)]):
         raise InputError(f"{source.name} has no rows.")
     return rows
 
 
-def without_footer(name: str, body: Rows, account: Account) -> Rows:
-    """Without the totals that a spreadsheet has under its rows."""
+def only_data(name: str, body: Rows, account: Account) -> Rows:
+    """Without a row of units under the header, and the totals under the last row."""
 
     def is_summary(place: int) -> bool:
         cells = body[place][1]
@@ -108,4 +114,7 @@ def without_footer(name: str, body: Rows, account: Account) -> Rows:
     while end and is_summary(end - 1):
         end -= 1
     account.leave("summary row", [f"line {line}" for line, _ in body[end:]], name)
-    return body[:end]
+    units = [cell for cell in body[0][1] if cell] if body else []
+    start = int(all(map(UNIT.fullmatch, units)) and units not in ([], ["-"]))
+    account.leave("row of units", [f"line {line}" for line, _ in body[:start]], name)
+    return body[start:end]

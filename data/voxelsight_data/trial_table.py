@@ -21,7 +21,7 @@ from voxelsight_data.roles import find_roles
 from voxelsight_data.sources import Source
 from voxelsight_data.splitting import split_columns
 from voxelsight_data.table import Origin, Table, join_tables
-from voxelsight_data.tables import HEADER_WITHIN, Rows, read_rows, without_footer
+from voxelsight_data.tables import HEADER_WITHIN, Rows, only_data, read_rows
 
 NAME_THEM = "stimulus, split, session, run, category"
 
@@ -93,7 +93,7 @@ def _read(source: Source, options: ImportOptions, account: Account) -> Table:
                     f"{len(header)}.\nPut quotes around a value that holds the separator."
                 )
     limits.check(name, len(body), limits.TRIALS, "rows")
-    if not (body := without_footer(name, body, account)):
+    if not (body := only_data(name, body, account)):
         raise InputError(f"{name} has a header but no trials.")
     table = from_rows(name, header, body, options)
     if not likeness(at)[0] and not table.columns and not split_columns(table):

@@ -156,3 +156,12 @@ def test_the_summary_in_words(study):
         f"Not used 1 image of photos.zip: {NAMES[0]}",
         "Not used 1 column of trials.csv: mood",
     ]
+
+
+@pytest.mark.parametrize("labelled_in", ["the file", "a table"])
+@pytest.mark.parametrize("numbers", [{}, {"stimulus": EVERY}], ids=["in turn", "numbered"])
+def test_a_baseline_whose_images_lie_beside_its_responses(study, labelled_in, numbers):
+    labels = {"label": np.where(KINDS == "cat", "baseline", "attend")}
+    own, trials = (labels, None) if labelled_in == "the file" else ({}, study.csv(**labels))
+    file = study.npz("d.npz", responses=RESPONSES, images=IMAGES, **numbers, **own)
+    assert_right(study.load(file, trials=trials))

@@ -298,3 +298,34 @@ def test_a_table_in_any_usual_encoding(study, encoding):
     names = [f"bébé à {name}" for name in NAMES]
     trials = study.csv(delimiter="\t", encoding=encoding, Image=names)
     assert_right(study.usual(images=study.photos(names), trials=trials))
+
+
+def test_labels_at_the_edges_of_an_array(study):
+    assert_right(
+        study.usual(study.matrix(responses=np.column_stack([RUNS, RESPONSES, SPLIT == "test"])))
+    )
+    assert study.summary["dropped_voxels"] == {"label_columns": [0, VOXELS + 1]}
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "'."])
+def test_responses_with_thousands_set_apart_under_a_row_of_units(study, marks):
+    values = (1000 * RESPONSES[:, :4].astype(float)).round(2)
+    spelling = str.maketrans(",.", marks)
+    columns = {
+        f"v{i}": ["(a.u.)", *(f"{v:,.2f}".translate(spelling) for v in own)]
+        for i, own in enumerate(values.T)
+    }
+    np.testing.assert_allclose(study.usual(study.csv("b.csv", **columns)).responses, values, 1e-6)
+
+
+def test_commas_that_could_be_either(study):
+    counts = {f"v{i}": [f"{90 * row + i:,}" for row in range(TRIALS)] for i in range(4)}
+    with pytest.raises(InputError, match="thousands or decimals"):
+        study.usual(study.csv("b.csv", **counts))
+
+
+def test_numbered_voxels_that_were_sorted_as_text(study):
+    columns = {f"voxel_{i}": values for i, values in enumerate(RESPONSES.T)}
+    assert_right(
+        study.usual(study.csv("b.csv", phase=SPLIT, **dict(sorted(columns.items())))), split=True
+    )

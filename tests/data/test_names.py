@@ -253,3 +253,34 @@ def test_a_missing_image_is_not_replaced_by_its_namesake(study, lost):
 
 def test_file_names_outrank_the_numbers_beside_them(study):
     assert_right(study.usual(trials=study.csv(stimulus=range(TRIALS), path=NAMES)))
+
+
+def test_names_without_endings_under_any_header(study):
+    assert_right(study.usual(trials=study.csv(item=[name[:-4] for name in NAMES], run=RUNS)))
+
+
+def test_another_column_may_give_an_images_folder(study):
+    trials = study.csv(category=KINDS, image=[path.partition("/")[2] for path in PATHS])
+    assert_right(study.usual(images=study.photos(PATHS), trials=trials))
+
+
+def test_a_split_with_a_third_word_in_it(study):
+    trials = study.csv(stimulus=NAMES, phase=["practice", *SPLIT[1:]])
+    with pytest.raises(InputError, match=r"Line 2 of trials.csv has the phase 'practice'"):
+        study.usual(trials=trials)
+    assert_right(study.usual(trials=trials, columns={"split": "phase"}), split=True)
+
+
+def test_an_afni_bucket_of_coefficients_and_statistics(study):
+    bricks = {"Full_Fstat": NOISE[0], "Run#1Pol#0_Coef": NOISE[1]}
+    for kind in ("tool", "cat"):
+        for count, values in enumerate(RESPONSES[kind == KINDS]):
+            bricks |= {f"{kind}#{count}_Coef": values, f"{kind}#{count}_Tstat": 2 * values}
+    image = nibabel.Nifti1Image(volumes(np.array([*bricks.values()]))[:, :, :, None], AFFINE)
+    labels = "~".join(bricks)
+    text = f'<AFNI_atr atr_name="BRICK_LABS" >\n "{labels[:99]}"\n "{labels[99:]}"\n</AFNI_atr>'
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("afni", text.encode()))
+    nibabel.save(image, study.path("stats.nii"))
+    assert_right(
+        study.usual(study.path("stats.nii"), trials=study.csv(stimulus=NAMES, trial_type=KINDS))
+    )

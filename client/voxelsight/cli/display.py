@@ -13,6 +13,7 @@ TIMES = {1: "once", 2: "twice"}
 CAUSES = {  # what to call one, and several
     "nan_voxels": ("voxel with NaN", "voxels with NaN"),
     "constant_voxels": ("constant voxel", "constant voxels"),
+    "label_columns": ("column of labels", "columns of labels"),
     "rest_rows": ("rest row", "rest rows"),
     "catch_trials": ("catch trial", "catch trials"),
     "excluded_trials": ("excluded trial", "excluded trials"),

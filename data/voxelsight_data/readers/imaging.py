@@ -13,7 +13,7 @@ from voxelsight_data import limits
 from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import Lazy, text
 from voxelsight_data.dataset import Array, pixel_hash
-from voxelsight_data.readers import spm
+from voxelsight_data.readers import afni, spm
 from voxelsight_data.readers.nsd import scale_of
 from voxelsight_data.recording import Recording, from_arrays
 from voxelsight_data.sources import Source
@@ -115,8 +115,9 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
             raise InputError(
                 f"{source.name} lists only some vertices.\nSave it with a value for every vertex."
             )
+        names = tuple(array.meta.get("Name", "") for array in image.darrays)
         values = np.column_stack([array.data for array in image.darrays])
-        return Maps(Lazy(values), labels=image.labeltable.get_labels_as_dict())
+        return Maps(Lazy(values), labels=image.labeltable.get_labels_as_dict(), names=names)
     if isinstance(image, nibabel.Cifti2Image):
         maps, points = image.header.get_axis(0), image.header.get_axis(1)
         labels = (
@@ -144,19 +145,20 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
     shape = (*volume[: 1 if is_surface else 3], math.prod(series))
     data = image.dataobj if shape == image.shape else image.dataobj.reshape(shape)
     description = "" if source.kind == "mgh" else text(image.header["descrip"].item())
-    names = (description,) if spm.DERIVED.match(description) and shape[-1] == 1 else ()
+    names = (description,) if spm.DERIVED.match(description) else afni.brick_labels(image.header)
     return Maps(Lazy(data), None if is_surface else image.affine, frame=_frame(image), names=names)
 
 
 def read(source: Source, beside: list[Source], scratch: Scratch) -> Recording:
     maps = read_maps(source, beside, scratch)
     axis = len(maps.values.shape) - 1
+    names = maps.names if len(maps.names) == maps.values.shape[axis] else ()
     recording = from_arrays(
         source.name, [maps.values], axis, maps.affine, scale_of(source.name, maps.values)
     )
     return replace(
         recording,
-        blocks=[replace(recording.blocks[0], labels=maps.names)],
+        blocks=afni.coefficients(replace(recording.blocks[0], labels=names), scratch.account),
         grid=recording.grid and replace(recording.grid, frame=maps.frame),
         raw=True,
         layout=maps.layout,

@@ -17,7 +17,7 @@ from voxelsight_data.pairing import NO_STIMULUS, are_numbers, by_number
 from voxelsight_data.pictures import ImageArrays
 from voxelsight_data.readers.regions import regions_in
 from voxelsight_data.recording import Recording, from_arrays, from_matrix
-from voxelsight_data.roles import find_roles
+from voxelsight_data.roles import REST, find_roles
 from voxelsight_data.splitting import may_split
 from voxelsight_data.stacks import flat_axes, image_counts, read_stack
 from voxelsight_data.table import Table
@@ -127,14 +127,20 @@ def _own_table(
     given = {
         header: cells
         for header, cells in table.given.items()
-        if header in table.headers.values() or may_split(header, cells[0])
+        if header in {*table.headers.values(), *options.columns.values()}
+        or may_split(header, cells[0])
     }
     if not given:
         return None, set()
     is_ours = file.source.kind == "npz" and table.headers.get("stimulus") == "stimulus"
     table = replace(table, given=given, count_from=0 if is_ours else None)
-    # Responses that come with their labels have no catch trials, unless the user says so.
-    roles = find_roles(table, options.catch_trials or "keep")
+    # Whoever saved a label beside each response meant it as a trial, unless it says otherwise.
+    roles = [
+        "" if role == "rest" and stimulus.casefold() not in REST else role
+        for role, stimulus in zip(
+            find_roles(table, options.catch_trials or "keep"), table.cells("stimulus"), strict=True
+        )
+    ]
     return replace(table, roles=roles), {found[header][0] for header in given.keys() & found.keys()}
 
 

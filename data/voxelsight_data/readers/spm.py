@@ -12,7 +12,8 @@ DERIVED = re.compile(r"spm_spm:|spm\{|spm - contrast|contrast \d+:", re.IGNORECA
 # Besides those without a basis function: derivatives, modulators, and events that show nothing.
 NO_TRIAL = re.compile(
     r"\*bf\((?!1\))|\^\d+\*bf|^(rest|fix(ation)?|blank|null|iti|instructions?|buttons?|"
-    r"(button|key)[ _]?press(es)?|responses?|feedback|errors?|miss(es|ed)?|nuisance)[\W_\d]*\*bf",
+    r"(button|key)[ _]?press(es)?|responses?|feedback|errors?|miss(es|ed)?|nuisance|others?)"
+    r"[\W_\d]*\*bf",
     re.IGNORECASE,
 )
 HEADER_LENGTH = 79  # a longer description is cut short

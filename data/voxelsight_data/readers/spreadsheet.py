@@ -11,13 +11,15 @@ from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.regions import area_of
 from voxelsight_data.account import Account
 from voxelsight_data.arrays import Lazy
-from voxelsight_data.columns import KNOWN, MISSING, column_key, is_image, known_in
+from voxelsight_data.columns import KNOWN, column_key, is_image, known_in
 from voxelsight_data.dataset import Array
-from voxelsight_data.labels import plain, words
+from voxelsight_data.labels import words
+from voxelsight_data.numbers import decimal_mark, read_number
 from voxelsight_data.recording import Recording, from_matrix
 from voxelsight_data.roles import find_roles
 from voxelsight_data.sources import Source
-from voxelsight_data.tables import HEADER_WITHIN, Rows, read_rows, without_footer
+from voxelsight_data.splitting import split_columns
+from voxelsight_data.tables import HEADER_WITHIN, Rows, only_data, read_rows
 from voxelsight_data.trial_table import from_rows, make_table
 
 # Words in the names of columns that number or describe the trials, or the voxels.
@@ -30,29 +32,22 @@ VOXEL_WORDS = {"", "v", "vox", "voxel", "vertex", "vtx", "x", "beta", "unit", "n
 FAMILY = 8  # so many columns that start with one word are voxels, whatever the word
 
 
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell)
-    except ValueError:
-        cell = plain(cell).replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    try:
-        return np.nan if cell.casefold() in MISSING else float(cell)
-    except ValueError:
-        return None
-
-
 def _header_and_body(rows: Rows) -> tuple[list[str] | None, Rows]:
     width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
     for _ in range(min(HEADER_WITHIN, len(rows) - 1)):
         filled = [cell for cell in rows[0][1] if cell]
-        if len(filled) > max(1, min(3, width // 4)) or width == 1 or _number(filled[0]) is not None:
+        if (
+            len(filled) > max(1, min(3, width // 4))
+            or width == 1
+            or read_number(filled[0]) is not None
+        ):
             break
         rows = rows[1:]  # a title
     first, last = rows[0][1], rows[len(rows) // 2][1]
     numbered = first[first[0] == "" :]
     is_counting = numbered in ([str(i + n) for i in range(len(numbered))] for n in (0, 1))
     labels_above_numbers = any(
-        _number(above) is None and (_number(below) is not None or known_in([above]))
+        read_number(above) is None and (read_number(below) is not None or known_in([above]))
         for above, below in zip(first, last, strict=False)
     )
     if len(rows) > 1 and (labels_above_numbers or (is_counting and len(numbered) > 1)):
@@ -79,7 +74,9 @@ def _named_voxels(header: list[str], numeric: list[int], chosen: set[str]) -> li
         or area_of(header[place])
     ]
     families = [p for p in families if names[p][-1] != "id" and names[p] != ["voxel"]]
-    plausible = {p for p in names if not NOT_VOXELS.search(" ".join(names[p]))} | set(families)
+    uses = Counter(word for own in names.values() for word in set(own))
+    rare = {p: " ".join(w for w in own if uses[w] <= len(names) / 2) for p, own in names.items()}
+    plausible = {place for place in names if not NOT_VOXELS.search(rare[place])} | set(families)
     # Parcels with names of their own make no families.
     return families if len(families) >= len(plausible) * 2 / 3 else sorted(plausible)
 
@@ -88,15 +85,6 @@ def _region(title: str) -> str | None:
     """`V1`, of a column called `V1_012`."""
     found = re.fullmatch(r"(.+?)[\W_]+(?:v|vox|voxel)?[\W_]*\d+", title)
     return found[1] if found and area_of(found[1]) else None
-
-
-def _labels_at_the_edges(values: Array) -> Array:
-    """Which columns hold whole numbers, such as a run's, on either side of real-valued ones."""
-    whole = (values == values.round()).all(0) & (values != 0).any(0)
-    if len(values) < 5 or whole.mean() > 0.25:
-        return np.zeros(len(whole), bool)
-    edges: Array = np.minimum.accumulate(whole) | np.minimum.accumulate(whole[::-1])[::-1]
-    return edges
 
 
 def _is_total(values: Array) -> bool:
@@ -108,10 +96,17 @@ def _is_total(values: Array) -> bool:
 
 
 def _values(name: str, body: Rows, voxels: list[int], width: int) -> Array:
+    sample = [cells for _, cells in body[:: 1 + len(body) // 50]]
+    decimal = decimal_mark(own[place] for own in sample for place in voxels if place < len(own))
+    if decimal is None:
+        raise InputError(
+            f"The commas in {name}'s numbers, as in 1,234, could mark thousands or decimals.\n"
+            "Save it without separators between thousands."
+        )
     values = np.empty((len(body), len(voxels)), np.float32)
     for row, (line, cells) in enumerate(body):
         fits = len(cells) > max(voxels, default=width) and not any(cells[width:])
-        numbers = [_number(cells[place]) for place in voxels] if fits else [None]
+        numbers = [read_number(cells[place], decimal) for place in voxels] if fits else [None]
         if None in numbers:
             raise InputError(
                 f"Line {line} of {name} is not {len(voxels) or width:,} numbers like the rest.\n"
@@ -121,31 +116,37 @@ def _values(name: str, body: Rows, voxels: list[int], width: int) -> Array:
     return values
 
 
-def read(source: Source, options: ImportOptions, account: Account) -> Recording:
-    name, (header, body) = source.name, _header_and_body(read_rows(source))
-    body = without_footer(name, body, account) or body
-    width, some_rows = (
-        len(header or body[0][1]),
-        [cells for _, cells in body[:: 1 + len(body) // 9]],
-    )
+def _by_number(header: list[str], voxels: list[int]) -> list[int]:
+    """In the order of their numbers, if the columns are `voxel_0` and so on with none left out."""
+    found = [re.fullmatch(r"(\D*)([0-9]{1,9})", header[place]) for place in voxels]
+    numbers = [int(own[2]) for own in found if own]
+    is_one_series = all(found) and len({own[1] for own in found if own}) == 1
+    if is_one_series and sorted(numbers) == list(range(min(numbers), max(numbers) + 1)):
+        return [voxels[place] for place in np.argsort(numbers)]
+    return voxels
+
+
+def _voxel_columns(header: list[str] | None, body: Rows, options: ImportOptions) -> list[int]:
+    sample = [cells for _, cells in body[:: 1 + len(body) // 9]]
+    width = len(header or sample[0])
+    columns = [[own[place] for own in sample if place < len(own)] for place in range(width)]
     numeric = [
         place
-        for place in range(width)
-        if sum(place < len(own) and _number(own[place]) is not None for own in some_rows)
-        > len(some_rows) / 2
+        for place, cells in enumerate(columns)
+        if sum(read_number(cell) is not None for cell in cells) > len(sample) / 2
     ]
     if header:
-        voxels = _named_voxels(header, numeric, set(map(column_key, options.columns.values())))
-    else:
-        voxels = [
-            place
-            for place in numeric
-            if any("".join(own[place : place + 1]) for own in some_rows) or 0 < place < width - 1
-        ]
+        chosen = set(map(column_key, options.columns.values()))
+        return _by_number(header, _named_voxels(header, numeric, chosen))
+    # A separator before or after each line makes no voxel.
+    return [place for place in numeric if any(columns[place]) or 0 < place < width - 1]
+
+
+def read(source: Source, options: ImportOptions, account: Account) -> Recording:
+    name, (header, body) = source.name, _header_and_body(read_rows(source))
+    body = only_data(name, body, account) or body
+    width, voxels = len(header or body[0][1]), _voxel_columns(header, body, options)
     values = _values(name, body, voxels, width)
-    if not header or all(title.isdigit() for title in header if title):
-        labels = _labels_at_the_edges(values)
-        voxels, values = np.array(voxels)[~labels].tolist(), values[:, ~labels]
     if _is_total(values):
         account.leave("summary row", [f"line {body[-1][0]}"], name)
         body, values = body[:-1], values[:-1]
@@ -160,7 +161,7 @@ def read(source: Source, options: ImportOptions, account: Account) -> Recording:
     rows = [(line, [cells[p] if p < len(cells) else "" for p in others]) for line, cells in body]
     names = [header[place] if header else f"column {place + 1}" for place in others]
     table = from_rows(name, names, rows, options)
-    if not table.columns and not rois:
+    if not (table.columns or rois or split_columns(table)):
         account.leave("column", list(table.given), name)
         return recording
     table = replace(table, roles=find_roles(table, options.catch_trials))

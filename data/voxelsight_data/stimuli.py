@@ -1,0 +1,50 @@
+"""Each row's image, from the column that names it and from the columns beside that."""
+
+from dataclasses import replace
+
+from voxelsight.schemas.options import ImportOptions
+from voxelsight_data.columns import image_columns
+from voxelsight_data.pairing import are_numbers, bare, match_stimuli, path_parts
+from voxelsight_data.pictures import Pictures
+from voxelsight_data.table import DROPPED, Table
+
+
+def with_names_found(table: Table, pictures: Pictures) -> Table:
+    """With a column of any header as `stimulus`, if it holds the images' names."""
+    if pictures.numbered:
+        return table
+    stems = {bare(name.rpartition("/")[2]).casefold() for name in pictures.names}
+    for header, cells in table.given.items():
+        names = {cell.casefold() for cell in cells if cell}
+        if len(names) > 1 and names <= stems and not are_numbers(names):
+            headers = table.headers | {"stimulus": header}
+            return replace(table, columns=table.columns | {"stimulus": cells}, headers=headers)
+    return table
+
+
+def _in_folders(cells: list[str], table: Table, pictures: Pictures) -> list[str]:
+    """Names that several folders share, behind the folder that another column gives."""
+    leaves = [bare(name.rpartition("/")[2]).casefold() for name in pictures.names]
+    if len(set(leaves)) == len(leaves) or any("/" in cell or "\\" in cell for cell in cells):
+        return cells
+    folders = {folder for name in pictures.names for folder in path_parts(name)[0][-1:]}
+    for others in table.given.values():
+        named = {other.casefold() for cell, other in zip(cells, others, strict=True) if cell}
+        if len(named) > 1 and named <= folders:
+            return [cell and f"{other}/{cell}" for cell, other in zip(cells, others, strict=True)]
+    return cells
+
+
+def find_stimuli(table: Table, pictures: Pictures, options: ImportOptions) -> list[int]:
+    """For each row, its place among `pictures`, or NO_IMAGE. One that is dropped needs no image."""
+    cells = table.columns["stimulus"]
+    has_names = not pictures.numbered and options.count_from is None
+    if has_names and are_numbers(cells) and "stimulus" not in options.columns:
+        # A number is a guess at a file's place. Its name, in a column beside it, is none.
+        named = image_columns(table.given)
+        if len(named) == 1 and len(set(table.given[named[0]])) >= len(set(cells)):
+            cells, table.headers["stimulus"] = table.given[named[0]], named[0]
+    cells = ["" if role in DROPPED else c for c, role in zip(cells, table.roles, strict=True)]
+    cells = _in_folders(cells, table, pictures) if has_names else cells
+    table = replace(table, columns={"stimulus": cells})
+    return match_stimuli(table, len(table), pictures, options.count_from)
