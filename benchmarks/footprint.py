@@ -1,6 +1,7 @@
 """Whether the memory that a training is said to need is really less than it takes."""
 
 import multiprocessing
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,19 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
+def _steps(plan: Plan) -> Iterator[Plan]:
+    yield plan
+    for sources in plan.inputs.values():
+        for source in sources:
+            if isinstance(source, Plan):
+                yield from _steps(source)
+
+
 def _measure(folder: Path, kind: str, options: dict[str, Any]) -> tuple[float, int]:
     """The step's estimate, and the peak of the process during it."""
     direct = Direct(folder)
-    plan = direct.plan(direct.step("simulate", SUBJECT), [], ["hsgan"], SMALL | options)
-    while plan.kind != kind:  # down through the last input that is a step
-        steps = [s for sources in plan.inputs.values() for s in sources if isinstance(s, Plan)]
-        plan = steps[-1]
+    report = direct.plan(direct.step("simulate", SUBJECT), [], ["hybrid"], SMALL | options)
+    plan = next(step for step in _steps(report) if step.kind == kind)
     for sources in plan.inputs.values():
         for source in sources:
             direct.run(source)

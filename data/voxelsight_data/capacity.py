@@ -32,6 +32,15 @@ def host_memory() -> int:
     return min(limits if address_space == resource.RLIM_INFINITY else [*limits, address_space])
 
 
+def own_memory(process: int) -> int:
+    """A process's resident bytes, but for mapped files. It is 0 if that cannot be told."""
+    try:
+        _, resident, shared, *_ = Path(f"/proc/{process}/statm").read_text().split()
+    except OSError:
+        return 0
+    return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")
+
+
 def require_memory(what: str, needed: float, remedy: str, gpu_memory: int | None = None) -> None:
     """Refuse if `needed` bytes are more than the host has, or than `gpu_memory` if that is given.
 

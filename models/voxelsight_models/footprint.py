@@ -49,28 +49,27 @@ def training_bytes(weights: int, activations: float = 0) -> float:
 
 @dataclass(frozen=True)
 class Budget:
-    """The checks on one model's training."""
+    """The checks on one piece of work, against the memory of the device that does it."""
 
-    name: str
+    what: str
     remedy: str
     compute: Compute
 
-    def _require(self, needed: float) -> None:
-        what = f"Training this {self.name}"
+    def require(self, needed: float) -> None:
         device = self.compute.device
         on_gpu = (
             torch.cuda.get_device_properties(device).total_memory if self.compute.cuda else None
         )
-        require_memory(what, needed, self.remedy, on_gpu)
+        require_memory(self.what, needed, self.remedy, on_gpu)
 
     def check_weights(self, build: Callable[[], nn.Module]) -> None:
         """Before the model is built, since that alone may take all the memory."""
         with torch.device("meta"):
             weights = weight_bytes(build())
-        self._require(training_bytes(weights))
-        require_memory(f"Building this {self.name}", weights, self.remedy)  # that is on the host
+        self.require(training_bytes(weights))
+        require_memory(self.what, weights, self.remedy)  # it is built on the host
 
     def check_batches(self, training: Training) -> Training:
         activations = activation_bytes(training, self.compute)
-        self._require(training_bytes(weight_bytes(training.model), activations))
+        self.require(training_bytes(weight_bytes(training.model), activations))
         return training

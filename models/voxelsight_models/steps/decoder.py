@@ -32,7 +32,7 @@ def train_decoder(work: Work[DecoderOptions]) -> Summary:
     higher = sorted({column for area in HIGHER for column in subject.areas.get(area, [])})
     columns = torch.tensor(higher or range(subject.voxels))
     build = partial(Decoder, subject.voxels, columns, model.encoder, options)
-    budget = Budget("decoder", SMALLER, compute)
+    budget = Budget("Training this decoder", SMALLER, compute)
     if options.model == "neural":
         budget.check_weights(build)
     torch.manual_seed(work.seed)

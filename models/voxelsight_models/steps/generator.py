@@ -44,7 +44,7 @@ def _training_stimuli(work: Work[GeneratorOptions]) -> tuple[ImageRows, list[str
 
 def fit_generator(images: Tensor, thumbnails: Array, work: Work[GeneratorOptions]) -> Summary:
     compute = best_compute()
-    budget = Budget("generator", SMALLER, compute)
+    budget = Budget("Training this generator", SMALLER, compute)
     budget.check_weights(lambda: Autoencoder(work.options))
     torch.manual_seed(work.seed)
     model = compute.place(Autoencoder(work.options))
