@@ -3,12 +3,15 @@
 import multiprocessing
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from benchmarks.direct import Direct
+from benchmarks.memory import peak_memory
 from voxelsight.methods import Plan
+from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_data.capacity import require_memory
 from voxelsight_data.limits import GIB
 from voxelsight_models import footprint as estimates
@@ -18,6 +21,10 @@ SMALL = {"steps": 2, "size": 32, "batch": 8, "generator.latent": 16, "generator.
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "a wide decoder": ("train-decoder", {"decoder.hidden": 4096, "decoder.blocks": 6}),
     "a decoder's large batch": ("train-decoder", {"generator.size": 128, "decoder.batch": 256}),
+    "a large ETECRM": (
+        "fit-encoder",
+        {"encoder.model": "etecrm", "encoder.input_size": 192, "encoder.steps": 10},
+    ),
     "a wide generator": (
         "train-generator",
         {"generator.size": 128, "generator.width": 64, "generator.latent": 1024},
@@ -45,9 +52,10 @@ def _measure(folder: Path, kind: str, options: dict[str, Any]) -> tuple[float, i
     for sources in plan.inputs.values():
         for source in sources:
             direct.run(source)
-    with patch.object(estimates, "require_memory", wraps=require_memory) as check:
-        made = direct.run(plan)
-    return max(call.args[1] for call in check.call_args_list), direct.memory[made.id]
+    watching = patch.object(estimates, "require_memory", wraps=require_memory)
+    with watching as check, suppress(VoxelsightError):  # an encoder may have learnt too little
+        direct.run(plan)
+    return max(call.args[1] for call in check.call_args_list), peak_memory()
 
 
 def footprint(folder: Path) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import Array
 from voxelsight_models.devices import prove_device
 from voxelsight_models.pictures import resize, to_uint8
@@ -135,6 +136,8 @@ def gather(sets: list[tuple[Array, Array]], side: int) -> Tensor:
     """(n, side, side, 3) uint8 on the host: those rows of each array."""
     which = np.concatenate([np.full(len(rows), i) for i, (_, rows) in enumerate(sets)])
     rows = np.concatenate([rows for _, rows in sets])
+    what = f"Holding {len(rows):,} images at {side} px"
+    require_memory(what, len(rows) * side**2 * 3, "Lower the size, or use fewer images.")
     result, compute = torch.empty(len(rows), side, side, 3, dtype=torch.uint8), exact_compute()
     for i, (images, _) in enumerate(sets):
         mine = np.flatnonzero(which == i)

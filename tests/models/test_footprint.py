@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from benchmarks.direct import Direct
@@ -12,6 +13,8 @@ from voxelsight import InputError
 from voxelsight.presets import settle
 from voxelsight_data import capacity
 from voxelsight_data.limits import GIB
+from voxelsight_models.compute import gather
+from voxelsight_models.evaluation.intervals import estimate
 
 
 @pytest.fixture
@@ -75,3 +78,28 @@ def test_on_a_gpu_its_own_memory_is_the_limit(tmp_path, monkeypatch):
         pytest.raises(InputError, match=r"the GPU has 0\.1 GiB\. Lower `generator\.batch`"),
     ):
         direct.step("train-generator", options, images=[shapes])
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({"encoder.model": "etecrm", "encoder.input_size": 256}, "`encoder.input_size`"),
+        ({"ranker.keep": 100, "ranker.size": 256}, "`ranker.keep`"),
+    ],
+)
+def test_other_steps_are_refused_too(direct, subject, shapes, with_memory, options, remedy):
+    with_memory(0.1)
+    with pytest.raises(InputError, match=f"needs at least .*{remedy}"):
+        reconstruct(direct, subject, [shapes], "bvrm", TINY | options)
+
+
+def test_images_pixels_and_resamples_are_counted_before_they_are_held(direct, subject, with_memory):
+    with_memory(2**-11)
+    with pytest.raises(InputError, match=r"Fitting ridge to 80 images .* `ridge.size`"):
+        direct.step("fit-ridge", {"size": 96}, dataset=[subject])
+    with pytest.raises(
+        InputError, match=r"Holding 100,000 images at 256 px needs at least 18.3 GiB"
+    ):
+        gather([(np.zeros((1, 8, 8, 3), np.uint8), np.zeros(100_000, int))], 256)
+    with pytest.raises(InputError, match=r"`report.resamples`"):
+        estimate(np.arange(50.0), np.arange(50), 100_000)

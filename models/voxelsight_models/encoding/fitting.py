@@ -15,6 +15,7 @@ from voxelsight_models.encoding import etecrm, ridge
 from voxelsight_models.encoding.appearance import Appearance
 from voxelsight_models.encoding.encoder import Encoder
 from voxelsight_models.encoding.evaluator import mse_evaluator, whitened_evaluator
+from voxelsight_models.footprint import Budget
 from voxelsight_models.regression import correlate
 from voxelsight_models.subject import Pairs, Subject
 from voxelsight_models.training import Curves, train
@@ -55,16 +56,18 @@ def fit_etecrm(
             areas[name] = sorted(own)
     areas = areas or {"all": list(range(subject.voxels))}
     covered = torch.tensor([column for columns in areas.values() for column in columns])
-    torch.manual_seed(seed)
     sizes = {name: len(columns) for name, columns in areas.items()}
+    smaller = "Lower `encoder.input_size` or `encoder.batch`, or choose fewer `regions`."
+    budget = Budget("Training this encoder", smaller, compute)
+    budget.check_weights(lambda: etecrm.Etecrm(sizes, options.input_size, compute))
+    torch.manual_seed(seed)
     network = compute.place(etecrm.Etecrm(sizes, options.input_size, compute))
     sides = subject.train.averaged(), subject.validation.averaged()
     data = [
         (pairs.responses[:, covered], subject.images(pairs, options.input_size)) for pairs in sides
     ]
-    curves = train(
-        etecrm.etecrm_training(network, data[0], data[1], options, compute), compute, monitor, seed
-    )
+    training = etecrm.etecrm_training(network, data[0], data[1], options, compute)
+    curves = train(budget.check_batches(training), compute, monitor, seed)
     fitted, held_out = (
         compute.map(network, images, options.input_size).cpu() for _, images in data
     )

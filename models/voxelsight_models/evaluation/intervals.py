@@ -9,6 +9,7 @@ from typing import TypedDict
 import numpy as np
 from scipy import stats
 
+from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import Array
 
 
@@ -61,6 +62,8 @@ def estimate(values: Array, groups: Array, resamples: int) -> Estimate | None:
     if len(sizes) == 1:
         return Estimate(mean=float(sums[0] / sizes[0]), low=None, high=None)
     mean, error = _mean_and_error(sums, sizes)
+    what = f"Drawing {len(sizes):,} groups {resamples:,} times"
+    require_memory(what, 3 * 8 * resamples * len(sizes), "Lower `report.resamples`.")
     drawn = np.random.default_rng(0).integers(len(sizes), size=(resamples, len(sizes)))
     means, errors = _mean_and_error(sums[drawn], sizes[drawn])
     varied = errors > 1e-6 * error  # a draw of equal values has no t

@@ -10,6 +10,7 @@ from torch import Tensor
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import BankOptions, RankerOptions
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import Array
 from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.thumbnails import make_thumbnails
@@ -146,6 +147,12 @@ class Ranker:
         return [ranked[row] for row in range(len(searched))]
 
     def __call__(self, targets: Targets, monitor: Monitor) -> Reconstruction:
+        count = len(targets.responses) * self.options.keep
+        require_memory(
+            f"Keeping {count:,} candidates",
+            2 * count * self.options.size**2 * 3,  # as a list, and then stacked
+            "Lower `ranker.keep` or `ranker.size`.",
+        )
         measured, precision = self.encoder.evaluator.measure(targets.responses, targets.repeats)
         details: dict[str, list[Any]] = {"scores": [], "copies_skipped": []}
         for decoder in self.model.parts.get("categories", []):

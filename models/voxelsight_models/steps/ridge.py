@@ -7,6 +7,7 @@ from voxelsight.schemas.options import PictureOptions
 from voxelsight.schemas.work import Input, Monitor, Summary, Work
 from voxelsight_data.dataset import Array
 from voxelsight_models.compute import exact_compute, in_even_batches
+from voxelsight_models.footprint import Budget
 from voxelsight_models.pictures import resize, to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.regression import fit_linear, principal_axes
@@ -23,6 +24,8 @@ def fit(work: Work[PictureOptions]) -> Summary:
     work.monitor.progress(0, "fitting ridge to pixels")
     pairs = subject.both.averaged()
     side = min(work.options.size, subject.dataset.images.shape[1])
+    what = f"Fitting ridge to {len(pairs.stimuli):,} images at {side} px"
+    Budget(what, "Lower `ridge.size`.", compute).require(len(pairs.stimuli) * side**2 * 3 * 4)
     pixels = compute.map(lambda pictures: pictures.flatten(1), subject.images(pairs, side), side)
     mean = pixels.mean(0)
     axes, _ = principal_axes(pixels.sub_(mean), COMPONENTS)
