@@ -165,7 +165,10 @@ def _mat(source: Source) -> dict[str, Lazy]:
             for own in value.dtype.names:
                 add(f"{name}/{own}", _stacked(value[own].ravel()))
         elif isinstance(value, np.ndarray):
-            found[name] = Lazy(value)
+            holds_matrices = (
+                value.dtype == object and value.size and np.ndim(np.squeeze(value.flat[0])) > 1
+            )
+            found[name] = Lazy(_stacked(value.ravel()) if holds_matrices else value)
 
     # In another process, because SciPy's reader can crash outright on a damaged file.
     (variables,) = joblib.Parallel(2)(
@@ -184,11 +187,13 @@ def _matlab_value(node: h5py.Dataset) -> Any:
     if kind == b"char":
         return np.array(["".join(map(chr, line)) for line in Lazy(node, True).whole()])
     if kind == b"cell":
-        cells = [
-            np.asarray(_matlab_value(node.file[ref])).ravel()[:1]
-            for ref in Lazy(node).whole().ravel()
-        ]
-        return np.array([text(cell) for cell in cells])
+        cells = [_matlab_value(node.file[ref]) for ref in Lazy(node).whole().ravel()]
+        if len({cell.shape for cell in cells}) == 1 and sum(n > 1 for n in cells[0].shape) > 1:
+            limits.check(
+                "A cell array", len(cells) * cells[0].nbytes, limits.IN_MEMORY_BYTES, "bytes"
+            )
+            return np.stack([np.asarray(cell) for cell in cells], -1)
+        return np.array([text(np.asarray(cell).ravel()[:1]) for cell in cells])
     return node
 
 

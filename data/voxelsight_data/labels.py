@@ -88,6 +88,9 @@ def mentions(texts: Sequence[str], labels: Collection[str]) -> list[str] | None:
     for label in sorted(labels):
         if (key := "".join(words(label))) and not key.isdigit():
             known.setdefault(key, label)
+    for key, label in list(known.items()):  # `faces.npy` holds the trials marked `face`
+        if len(key) > 2:
+            known.setdefault(key[:-1] if key.endswith("s") else f"{key}s", label)
     named = {}
     for text in set(texts):
         own = words(text)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 import numpy as np
 
@@ -88,8 +87,7 @@ class Matcher:
         facets = [] if options.file_order == "given" else find_facets(recording.tags(), table)
         ways = {"names": (plain, plain, facets)}
         if options.file_order is None:
-            # A split that alternates is either the files', or a new one that happens to fit.
-            sure = [f for f in facets if f.name != "split" or len(list(groupby(f.listed))) <= 2]
+            sure = [facet for facet in facets if facet.is_sure]
             responses = as_typed(recording.files(), self.typed)
             rows = as_typed([origin.file for origin in table.origins], self.typed)
             ways["given"] = (responses, rows, sure)

@@ -4,9 +4,10 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 
 from voxelsight.schemas.errors import InputError
-from voxelsight_data.columns import is_image
+from voxelsight_data.columns import column_key, is_image
 from voxelsight_data.labels import distinct_parts, entity, mentions, sides_in, words
 from voxelsight_data.pairing import bare
 from voxelsight_data.splitting import split_columns
@@ -22,6 +23,7 @@ class Facet:
     name: str
     tagged: list[str]  # for each response
     listed: list[str]  # for each row
+    is_sure: bool = True  # if not, the two may agree in their counts by chance
 
     @property
     def is_balanced(self) -> bool:
@@ -35,6 +37,23 @@ def _numbered(tags: Sequence[str], table: Table) -> Iterator[Facet]:
         of_cell = {c: entity(kind, c) or "".join(words(c)) for c in set(table.cells(kind))}
         if len(found := set(of_tag.values())) > 1 and found == set(of_cell.values()):
             yield Facet(kind, [of_tag[t] for t in tags], [of_cell[c] for c in table.cells(kind)])
+
+
+def _counted(tags: Sequence[str], table: Table) -> Iterator[Facet]:
+    """Other columns of numbers that the names give too, as `cond2.npy` does a `condition` of 2."""
+    pairs = {tag: list(pairwise(words(tag))) for tag in set(tags)}
+    for header, cells in table.given.items():
+        if header in (table.headers.get("session"), table.headers.get("run")):
+            continue
+        key = column_key(header)
+        number = {
+            tag: next((n for w, n in own if n.isdigit() and len(w) > 2 and key.startswith(w)), "")
+            for tag, own in pairs.items()
+        }
+        if all(number.values()) and len(set(number.values())) > 1:
+            listed = [cell.lstrip("0") or "0" for cell in cells]
+            if (facet := Facet(header, [number[tag] for tag in tags], listed, False)).is_balanced:
+                yield facet
 
 
 def _short(cell: str) -> str:
@@ -64,8 +83,10 @@ def _worded(tags: Sequence[str], table: Table) -> Iterator[Facet]:
 def _sided(tags: Sequence[str], table: Table) -> Iterator[Facet]:
     if tagged := sides_in(tags, unmarked_train=True):
         for listed in split_columns(table).values():
-            facet = Facet("split", *([str(s == "test") for s in own] for own in (tagged, listed)))
-            if facet.is_balanced:  # a table may as well split the files' trials anew
+            tested = [[str(side == "test") for side in own] for own in (tagged, listed)]
+            # A split that alternates is either the files', or a new one of the same sizes.
+            facet = Facet("split", tested[0], tested[1], len(list(groupby(tested[1]))) <= 2)
+            if facet.is_balanced:
                 yield facet
                 return
 
@@ -74,7 +95,7 @@ def find_facets(tags: Sequence[str], table: Table) -> list[Facet]:
     """`tags` holds each response's file name, with its own name in that file if it has one."""
     if len(set(tags)) < 2:
         return []
-    return [*_numbered(tags, table), *_worded(tags, table), *_sided(tags, table)]
+    return [facet for find in (_numbered, _counted, _worded, _sided) for facet in find(tags, table)]
 
 
 def _conflict(facets: list[Facet], owner: str, table: Table) -> InputError:

@@ -62,7 +62,10 @@ def order_files(names: Sequence[str]) -> tuple[list[int], list[int]]:
 
     everything = list(range(len(names)))
     if _is_sorted(names):
-        places = by_number(everything) if _numbers_fall(names) else everything
+        groups = groupby(everything, lambda place: _pattern(names[place]))
+        places = [place for _, group in groups for place in by_number(list(group))]
+        if _numbers_fall([names[place] for place in places]):  # as in `10_face 2_house`
+            places = by_number(everything)
         return places, places
     numbered, typed = [], []
     for _, group in groupby(everything, lambda place: _pattern(names[place])):

@@ -143,7 +143,8 @@ def split_trials(trials: Trials, table: Table, options: ImportOptions) -> list[A
         if side is None:
             raise InputError(
                 f"{table.where(row)} has the split {cell!r}.\n"
-                "Each trial's must be train, validation, test or exclude."
+                "Each trial's must be train, validation, test or exclude. If the column means "
+                "something else, give `columns.split=none`."
             )
         if stimulus == NO_IMAGE and side != "test" and options.new_trials:
             side = "exclude"

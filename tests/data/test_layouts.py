@@ -329,3 +329,24 @@ def test_numbered_voxels_that_were_sorted_as_text(study):
     assert_right(
         study.usual(study.csv("b.csv", phase=SPLIT, **dict(sorted(columns.items())))), split=True
     )
+
+
+@pytest.mark.parametrize("save", [formats.mat, formats.mat73])
+def test_a_cell_of_images_and_a_region_as_a_list_of_columns(study, save):
+    cells = np.empty(TRIALS, object)
+    cells[:] = list(IMAGES)
+    file = save(study, "s.mat", betas=RESPONSES, images=cells, roi={"V1": np.flatnonzero(V1) + 1})
+    dataset = study.load(file)
+    assert_right(dataset)
+    assert_has_v1(dataset)
+
+
+def test_one_name_stands_for_its_training_and_its_test_array(study):
+    arrays = {
+        "X_train": RESPONSES[:40],
+        "X_test": RESPONSES[40:],
+        "y_train": IMAGES[:40],
+        "y_test": IMAGES[40:],
+    }
+    dataset = study.load(study.npz("d.npz", **arrays), responses_array="X", images_array="y")
+    assert_right(dataset, split=True)

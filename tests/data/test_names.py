@@ -36,6 +36,7 @@ from voxelsight_data.ordering import order_files
         ("train1 train10 train2 test1", "train1 train2 train10 test1"),
         ("b10_cat b1_dog b2_cat", "b1_dog b2_cat b10_cat"),
         ("cat3 dog1 cat1", "cat3 dog1 cat1"),
+        ("Z/b1 Z/b10 Z/b2 a/b1", "Z/b1 Z/b2 Z/b10 a/b1"),
         ("Late early", "Late early"),
     ],
 )
@@ -92,7 +93,7 @@ def test_an_order_that_was_typed_against_the_names(study, table_follows):
     ("column", "labels", "name"),
     [
         ("trial_type", KINDS, "sub-1_task-cat_desc-{}_betas.npy"),
-        ("animacy", KINDS, "{}/betas.npy"),
+        ("animacy", KINDS, "{}s/betas.npy"),
         ("run", 4 - RUNS, "run-0{}.npy"),
         ("split", SPLIT, "betas_{}.npy"),
         ("stimulus", np.array([name[:-4] for name in NAMES]), "beta_{}.npy"),
@@ -102,6 +103,12 @@ def test_files_go_to_the_rows_that_their_names_describe(study, column, labels, n
     files = sorted(study.matrix(name.format(own), NOISE[labels == own]) for own in set(labels))
     dataset = study.usual(files, trials=study.csv(**{"stimulus": NAMES, column: labels}))
     np.testing.assert_array_equal(dataset.responses, NOISE)
+
+
+def test_files_named_by_the_number_of_a_condition(study):
+    codes = 1 + (KINDS == "cat")
+    files = [study.matrix(f"cond{code}.npy", RESPONSES[codes == code]) for code in (1, 2)]
+    assert_right(study.usual(files, trials=study.csv(stimulus=NAMES, condition=codes)))
 
 
 def test_names_that_contradict_the_table(study):

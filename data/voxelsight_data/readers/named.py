@@ -41,7 +41,7 @@ def _group(name: str) -> str:
     return name[: name.rfind("/") + 1]
 
 
-def _by_side(file: Container) -> Container:
+def _by_side(file: Container, usual: tuple[str, ...]) -> Container:
     """With `betas_train` as `train/betas`, if the responses come in such parts."""
     arrays = {}
     for name, array in file.arrays.items():
@@ -49,7 +49,7 @@ def _by_side(file: Container) -> Container:
         if found := SIDE_IN_NAME.search(leaf):
             group, leaf = f"{group}{found[1] or found[2]}/", SIDE_IN_NAME.sub("", leaf, count=1)
         arrays[name] = group + leaf, array
-    moved = [new for name, (new, _) in arrays.items() if new != name and _leaf(new) in RESPONSES]
+    moved = [new for name, (new, _) in arrays.items() if new != name and _leaf(new) in usual]
     if not moved:
         return file
     if not any(side_of(name) == "train" for name in moved):  # `betas` beside `betas_test`
@@ -60,10 +60,10 @@ def _by_side(file: Container) -> Container:
     return Container(file.source, dict(arrays.values()))
 
 
-def _response_arrays(file: Container, options: ImportOptions) -> list[str]:
+def _response_arrays(file: Container, usual: tuple[str, ...], options: ImportOptions) -> list[str]:
     """One, or several whose groups name their runs, sessions, hemispheres or sides of the split."""
-    named = [name for name in file.arrays if _leaf(name) in RESPONSES]
-    if len(named) > 1 and len(set(map(_leaf, named))) == 1 and not options.responses_array:
+    named = [name for name in file.arrays if _leaf(name) in usual]
+    if len(named) > 1 and len(set(map(_leaf, named))) == 1:
         groups = distinct_parts(map(_group, named)).values()
         if options.subject and options.subject in groups:
             return [named[list(groups).index(options.subject)]]
@@ -158,7 +158,7 @@ def _image_names(file: Container, names: list[str], table: Table | None) -> tupl
 def _image_array(file: Container, names: list[str], options: ImportOptions) -> str | None:
     if options.images_array in file.arrays:
         return options.images_array
-    for leaf in IMAGES[:2] + MORE_IMAGES:
+    for leaf in [_leaf(options.images_array)] if options.images_array else IMAGES[:2] + MORE_IMAGES:
         for name in (name for name in names if _leaf(name) == leaf and file.arrays[name].numeric):
             shape = file.arrays[name].shape
             if not file.arrays[name].length() and (len(shape) > 2 or flat_axes(shape)):
@@ -257,8 +257,10 @@ def read(
     file: Container, wants_images: bool, options: ImportOptions, account: Account
 ) -> list[Recording]:
     """The file's responses, in several parts if it has them so."""
-    file = file if options.responses_array else _by_side(file)
-    chosen = _response_arrays(file, options)
+    asked = options.responses_array  # `X` stands for `X_train` and `X_test` too
+    usual = () if asked in file.arrays else (asked.casefold(),) if asked else RESPONSES
+    file = _by_side(file, usual)
+    chosen = _response_arrays(file, usual, options)
     names = {
         own: f"{file.source.name}/{own}" if len(chosen) > 1 else file.source.name for own in chosen
     }

@@ -25,6 +25,13 @@ def _coded(codes: Array, names: list[str]) -> dict[str, Array]:
     }
 
 
+def _listed(indices: Array, voxels: int, matlab: bool) -> Array | None:
+    """The region of a list of columns, as `find` or `flatnonzero` gives it."""
+    first = int(indices.min() > 0 and (matlab or indices.max() == voxels))
+    region: Array = np.isin(np.arange(voxels) + first, indices)
+    return region if region.sum() == len(indices) > 2 else None
+
+
 def regions_in(file: Container, names: list[str], recording: Recording) -> dict[str, Array]:
     """Each as a boolean (voxels,). A `roi_NAME` of the wrong size is kept, to be refused."""
     voxels, rois = len(recording.ids), dict[str, Array]()
@@ -50,8 +57,19 @@ def regions_in(file: Container, names: list[str], recording: Recording) -> dict[
         elif name in atlases and fits:
             if ((codes := flat(name)) == codes.round()).all() and codes.max() <= 1000:
                 rois |= _coded(codes, file[lists[0]].texts() if lists else [])
-        elif array.numeric and fits and (named or area_of(leaf)):
-            rois.setdefault(named[1] if named else leaf, flat(name) > 0)
+        elif array.numeric and fits and named:
+            rois.setdefault(named[1], flat(name) > 0)
+        elif array.numeric and fits and area_of(leaf) and np.isin(array.whole(), (0, 1)).all():
+            rois.setdefault(leaf, flat(name) > 0)
+        elif (
+            named
+            and array.numeric
+            and array.length(voxels)
+            and not recording.grid
+            and (listed := _listed(array.whole().ravel(), voxels, file.matlab)) is not None
+        ):
+            rois.setdefault(named[1], listed)
+            file.used.add(name)
         elif array.numeric and name.lower().startswith("roi_") and name not in atlases:
             rois[name[4:]] = file[name].whole().ravel() > 0
     return rois
