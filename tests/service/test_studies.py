@@ -7,6 +7,7 @@ import random
 import pytest
 from sqlalchemy import select, update
 
+from tests.conftest import TINY
 from tests.service.conftest import TINY_FLAGS
 from tests.service.rows import (
     add_dataset,
@@ -222,3 +223,16 @@ def test_a_study_with_no_report_fails_with_the_cause(service, subject_file):
     study = service.client.study(subjects, methods=["ridge"], options={"train": [0, 1, 2]})
     with pytest.raises(InputError, match=r"No experiment .* needs at least four stimuli"):
         service.client.wait(study)
+
+
+def test_an_experiment_that_is_cancelled_counts_as_failed(service, subject_file):
+    client, endless = service.client, {"generator.steps": 10**6}
+    variants = {"brief": {}, "endless": endless}
+    subjects = {"S1": client.dataset(subject_file)}
+    study = client.study(subjects, methods=["hsgan"], options=TINY, variants=variants)
+    client.cancel(study.inputs["reports"][1])
+    comparison = client.comparison(study)
+    assert [(e["condition"], e["cause"]) for e in comparison.failed] == [
+        ("endless", "It was cancelled.")
+    ]
+    assert [row["condition"] for row in comparison.table()] == ["brief"]

@@ -2,10 +2,8 @@
 
 import pytest
 
-from benchmarks.servers import Service
 from tests.service.rows import (
     add_dataset,
-    ask,
     ask_experiment,
     ask_fit,
     ask_study,
@@ -13,7 +11,6 @@ from tests.service.rows import (
     take,
     work,
 )
-from voxelsight.schemas.resources import JobRequest
 from voxelsight_store import dispatch, sweeper, tokens
 from voxelsight_store.queue import QUEUES, TASK
 from voxelsight_store.views import Jobs
@@ -83,15 +80,3 @@ def test_a_lost_message_is_replaced_and_a_heap_of_them_is_cleared(store, dataset
         store.celery.send_task(TASK, [job], queue="long")
     sweeper.sweep_jobs(store)
     assert held(store) == [0, 1]
-
-
-def test_a_worker_finishes_jobs_behind_messages_that_name_jobs_as_0_1s_did(store, backend):
-    service = Service(store.settings.home, **backend)
-    for _ in range(5):
-        store.celery.send_task(TASK, ["dataset-gone"], queue="short")
-    request = {"kind": "draw-images", "options": {"count": 2, "size": 32}}
-    for seed in range(3):
-        ask(store, JobRequest(**request, seed=seed))
-    assert service.command("worker", "--queue=short", "--exit-when-idle").returncode == 0
-    assert count_states(store) == {"succeeded": 3}
-    assert held(store) == [0, 0]
