@@ -116,7 +116,7 @@ def test_commands_go_on_in_a_home_that_was_moved_while_it_ran(tmp_path, monkeypa
         second = after.wait(after.submit("draw-images", options=options, seed=1))
         assert all(after.read(job, "images.npy") for job in (first, second))
         until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
-        assert not (tmp_path / "old/objects").exists()
+        assert not (tmp_path / "old").exists()
     finally:
         for name in ("new", "old"):
             home.stop_service(tmp_path / name)
