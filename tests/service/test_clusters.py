@@ -108,7 +108,7 @@ def test_results_that_only_a_killed_services_log_holds_open_on_a_shared_folder(s
 
 
 def test_no_job_is_lost_or_doubled_under_faults_on_a_shared_folder(shared):
-    assert survive(shared, 14, 7, False).startswith("14 jobs")
+    assert survive(shared, 4, 7, False).startswith("4 clients did 18 things")
 
 
 def test_only_known_local_disks_count_as_local(tmp_path, monkeypatch):

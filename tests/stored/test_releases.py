@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.crowd import store_of
 from benchmarks.servers import Service, until
 from tests.conftest import TINY
 from voxelsight.schemas.resources import Job
+from voxelsight_store.verification import verify
 
 ROOT = Path(__file__).parents[2]
 # The commit that fixed each release's formats.
@@ -84,6 +86,9 @@ def test_a_releases_home_opens_and_reconstructs(release, tmp_path):
         assert first_after_restart.progress >= unfinished.progress
         client.cancel("unfinished")
         check_every_file(client, jobs)
+        with store_of(service) as store:
+            findings = verify(store)
+        assert findings.without_checksum and not findings.problems
         check_every_model(client, jobs, (tmp_path / "exported.tar").rename(tmp_path / "again.tar"))
 
         generator = next(
