@@ -35,9 +35,10 @@ class Ledger:
             return cls()
         if isinstance(content, dict):
             return cls(content["result"], content["loose"])
-        # Release 0.1 listed all paths alike. A method's folder and array are surely a result's.
-        methods = {path.partition("/")[0] for path in content if "/" in path}
-        result = [path for path in content if "/" in path or path.removesuffix(".npy") in methods]
+        # Release 0.1 listed all paths alike. These are surely a result's, and not uploads.
+        arrays = {f"{path.partition('/')[0]}.npy" for path in content if "/" in path}
+        reported = {"report.html", "report.json", "metrics.csv", "grid.png", *arrays}
+        result = [path for path in content if "/" in path or path in reported]
         return cls(dict.fromkeys(result), dict.fromkeys(set(content) - set(result)))
 
     def write(self, folder: Path) -> None:

@@ -228,7 +228,7 @@ def test_files_that_the_user_wrote_changed_or_fetched_are_kept(lab, two_results,
 
 def test_a_result_that_release_0_1_saved_is_replaced(lab, two_results, tmp_path):
     (tmp_path / "hsgan").mkdir()
-    for name in (written := ["hsgan/1.png", "hsgan.npy", "preview.png"]):
+    for name in (written := ["hsgan/1.png", "hsgan.npy", "grid.png", "preview.png"]):
         (tmp_path / name).write_text("old")
     (tmp_path / ".voxelsight.json").write_text(json.dumps(written))
     assert held(lab.client.download(two_results[0], tmp_path)) == made(lab, two_results[0])
