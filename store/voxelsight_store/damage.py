@@ -36,16 +36,17 @@ def read_output(store: Store, job_id: str, name: str) -> bytes:
     return b"".join(read_checked(store.objects, file))
 
 
-def _is_spoiled(user: Job, source: Job | File) -> bool:
+def _is_spoiled(user: Job, source: Job) -> bool:
     """Whether `user` must be made anew when its input `source` is.
 
     Data is imported alike each time, so what was fitted to it stays. A training on a GPU ends with
-    other weights each time, and nothing that was built on the old ones may meet the new.
+    other weights each time, and nothing that was built on the old ones may meet the new. A
+    study that was reused would never ask for its damaged report again.
     """
     slots = STEPS[user.kind].inputs
     keeps_it = any(slots[slot].kept for slot, ids in user.inputs.items() if source.id in ids)
-    is_model = isinstance(source, Job) and source.makes == "model"
-    return keeps_it or is_model or user.state == "queued"
+    is_data = source.makes in ("dataset", "image-set")
+    return keeps_it or not is_data or user.state == "queued"
 
 
 def record(store: Store, damaged: Damaged) -> None:

@@ -16,7 +16,7 @@ from sqlalchemy import update
 from benchmarks.crowd import store_of
 from benchmarks.flips import withstand
 from benchmarks.servers import Service, until
-from tests.conftest import SMALL_SUBJECT, needs
+from tests.conftest import SMALL_SUBJECT, TINY, needs
 from tests.service.conftest import ENDLESS
 from voxelsight import InputError, JobFailed, VoxelsightError, downloads
 from voxelsight.exports import CHECKSUMS, MANIFEST
@@ -87,6 +87,21 @@ def test_what_is_built_on_a_damaged_model_is_made_again_but_not_what_was_fitted_
             lab.client.read(job, name)
         assert (lab.client.job(result).damage is None) == kept
     assert lab.client.read(result, "reconstructions.npy")
+
+
+def test_the_same_study_makes_its_damaged_report_again(lab):
+    dataset, _ = fitted(lab, 7)
+
+    def report():
+        study = lab.client.study({"S1": dataset}, methods=["ridge"], options=TINY, preset="quick")
+        return lab.client.comparison(study).results("S1")[0]
+
+    first = report()
+    right = lab.client.read(first.job, "ridge.npy")
+    flip(output(lab, first.job, "ridge.npy"))
+    with pytest.raises(VoxelsightError, match="damaged"):
+        lab.client.read(first.job, "ridge.npy")
+    assert lab.client.read(report().job, "ridge.npy") == right
 
 
 def test_a_damaged_table_of_trials_plans_no_experiment(lab):
