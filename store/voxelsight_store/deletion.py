@@ -1,17 +1,20 @@
 """Deleting a file or a job, with everything that was stored for it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
+from typing import Any
 
 from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
-from voxelsight.schemas.resources import UNFINISHED
 from voxelsight_store import states
 from voxelsight_store.errors import Refusal
 from voxelsight_store.files import drop_upload
-from voxelsight_store.graph import reachable
+from voxelsight_store.graph import is_tolerant, walk
 from voxelsight_store.objects import attempts_path, checkpoints_path, file_path
 from voxelsight_store.shared_generators import spare_shared_generators
+from voxelsight_store.slices import ROWS, in_slices
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Edge, File, Job, Upload
 from voxelsight_store.worker_copies import sweep_workers
@@ -44,8 +47,8 @@ def _earlier_tries(session: Session, target: Job | File) -> list[Job]:
     return found
 
 
-def _refuse_if_needed(target: Job | File, dependents: list[Job]) -> None:
-    if ids := [job.id for job in dependents]:
+def _refuse_if_needed(target: Job | File, dependents: Sequence[str]) -> None:
+    if ids := list(dependents):
         listed = ", ".join(ids[:10]) + (" and more" if len(ids) > 10 else "")
         raise Refusal(
             409, f"{target.id} is needed by {listed}. Delete with cascade to remove them too.", ids
@@ -84,38 +87,75 @@ def _drop_beginnings(store: Store, file: File) -> None:
                 drop_upload(store, upload)
 
 
+class _Rows:
+    """The deletion of rows, in steps: under a large study there are too many for one transaction.
+
+    Each step takes some jobs with all that needs them, and the target goes last.
+    """
+
+    def __init__(self, store: Store, target: Job | File, cascade: bool) -> None:
+        self.store, self.target, self.cascade = store, target, cascade
+        self.left: dict[str, None] = {}  # the jobs still to go, in order
+        self.jobs: list[Any] = []
+        self.keys: set[str] = set()  # of deleted jobs whose checkpoints no other job resumes from
+        self.files: list[File] = []
+        self.uploads: list[Upload] = []
+
+    def _survey(self, session: Session) -> None:
+        roots = [self.target.id]
+        if self.cascade:
+            roots += [job.id for job in _earlier_tries(session, self.target)]
+        spare_shared_generators(self.store, session, roots, self.cascade)
+        dependents = select(Job.id).where(Job.id.in_(walk(roots, upstream=False)))
+        # Jobs are newer than their inputs, but for a study's comparison.
+        ids = session.scalars(dependents.order_by(is_tolerant().desc(), Job.number.desc())).all()
+        if not self.cascade:
+            _refuse_if_needed(self.target, ids[::-1])
+        self.left = dict.fromkeys([*ids, *reversed(roots)])
+
+    def _next_jobs(self, session: Session) -> set[str]:
+        first = list(islice(self.left, ROWS))
+        return {*first, *session.scalars(walk(first, upstream=False))}
+
+    def delete_some(self, session: Session) -> bool:
+        """Whether there are more."""
+        ids = self._next_jobs(session)
+        if not ids or ids - self.left.keys():  # the first step, or something was submitted since
+            self._survey(session)
+            ids = self._next_jobs(session)
+        gone = delete(Job).where(Job.id.in_(ids))
+        jobs = session.execute(
+            gone.returning(Job.id, Job.project, Job.key, Job.attempt, Job.inputs)
+        ).all()
+        sources = {source for job in jobs for own in job.inputs.values() for source in own}
+        project, keys = self.target.project, {job.key for job in jobs}
+        files, uploads = _delete_files(session, project, {self.target.id, *sources}, self.cascade)
+        # A resubmitted job resumes from the same checkpoints.
+        shared = select(Job.key).where(Job.project == project, Job.key.in_(keys))
+        self.keys |= keys - set(session.scalars(shared))
+        self.jobs += jobs
+        self.files += files
+        self.uploads += uploads
+        for job in ids:
+            del self.left[job]
+        return bool(self.left)
+
+
 def remove(store: Store, target: Job | File, cascade: bool) -> None:
     """Rows go first. The sweeper collects any bytes that a crash here leaves behind."""
-    with store.locked(target.project) as session:
-        roots = [target.id]
-        if cascade:
-            roots += [job.id for job in _earlier_tries(session, target)]
-        spare_shared_generators(store, session, roots, cascade)
-        dependents = reachable(session, roots, upstream=False)
-        if not cascade:
-            _refuse_if_needed(target, dependents)
-        jobs = [*session.scalars(select(Job).where(Job.id.in_(roots))), *dependents]
-        for job in jobs:
-            if job.state in UNFINISHED:
-                states.end(session, job, None)
-        session.flush()
-        session.execute(delete(Job).where(Job.id.in_([job.id for job in jobs])))
-        sources = {source for job in jobs for ids in job.inputs.values() for source in ids}
-        files, uploads = _delete_files(session, target.project, {target.id, *sources}, cascade)
-        keys = select(Job.key).where(
-            Job.project == target.project, Job.key.in_([job.key for job in jobs])
-        )
-        shared = set(session.scalars(keys))  # a resubmitted job resumes from the same checkpoints
+    rows = _Rows(store, target, cascade)
+    in_slices(store, target.project, rows.delete_some)
     states.let_go_of_all(store, target.project)
-    for upload in uploads:
+    for upload in rows.uploads:
         store.staging(upload.project, upload.id).unlink(missing_ok=True)
-    for file in files:
+    for file in rows.files:
         if cascade:
             _drop_beginnings(store, file)
         store.objects.remove(file_path(file))
-    for job in jobs:
+    with_checkpoints = set(store.objects.folders(f"{target.project}/checkpoints"))
+    for job in rows.jobs:
         if job.attempt:
             store.objects.remove_all(attempts_path(job))
-        if job.key not in shared:
+        if job.key in rows.keys and checkpoints_path(job) in with_checkpoints:
             store.objects.remove_all(checkpoints_path(job))
     sweep_workers(store)

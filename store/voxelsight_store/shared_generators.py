@@ -14,7 +14,7 @@ from voxelsight_store import states
 from voxelsight_store.checksums import Damaged
 from voxelsight_store.drafts import digest, images_seen, trials_of
 from voxelsight_store.errors import Refusal
-from voxelsight_store.graph import reachable
+from voxelsight_store.graph import reachable, walk
 from voxelsight_store.store import Store
 from voxelsight_store.tables import Edge, Job
 
@@ -80,11 +80,13 @@ def spare_shared_generators(
     store: Store, session: Session, roots: list[str], unfinished_too: bool
 ) -> None:
     """Cut them loose from `roots`, which are about to be deleted with all that needs them."""
-    downstream = reachable(session, roots, upstream=False)
-    going = {*roots, *(job.id for job in downstream)}
-    for job in downstream:
-        if job.kind != "train-generator" or job.id in roots:
-            continue
+    downstream = Job.id.in_(walk(roots, upstream=False))
+    inputs = dict(session.execute(select(Job.id, Job.inputs).where(downstream)).all())
+    going = {*roots, *inputs}
+    if all(going.issuperset(own.get("dataset", [])) for own in inputs.values()):
+        return  # no other subject is involved
+    generators = select(Job).where(downstream, Job.kind == "train-generator", Job.id.not_in(roots))
+    for job in session.scalars(generators.order_by(Job.number)).all():
         users = [job, *reachable(session, [job.id], upstream=False)]
         heirs = [user for user in users if set(user.inputs.get("dataset", [])) - going]
         if not heirs or going.intersection(job.inputs.get("images", [])):

@@ -78,7 +78,7 @@ def test_too_large_a_study_is_refused_with_the_cause_and_leaves_nothing(store, d
     assert count_states(store) == {"succeeded": 1}
 
 
-@pytest.mark.parametrize("action", ["submit", "cancel"])
+@pytest.mark.parametrize("action", ["submit", "cancel", "delete"])
 def test_others_can_write_in_the_middle_of_work_on_a_study(store, dataset, jobs, pauses, action):
     tokens.add_project(store, "other")
     study, seen = action != "submit" and ask_study(store, dataset, range(250)), []
