@@ -126,3 +126,22 @@ def test_memory_after_ten_trainings_is_within_a_tenth_of_that_after_the_first(tm
             resident.append(runner.memory_info().rss)
     print("MiB after each training:", [size >> 20 for size in resident])
     assert resident[-1] < 1.1 * resident[0]
+
+
+@pytest.mark.parametrize(("memory", "state"), [(2**20, "failed"), (2**50, "queued")])
+def test_a_runner_that_is_killed_with_most_of_the_memory_is_not_tried_again(
+    tmp_path, monkeypatch, memory, state
+):
+    monkeypatch.setattr(process, "host_memory", lambda: memory)
+    read = process.Runner._read
+
+    def kill_once_it_has_begun(runner, timeout):
+        if message := read(runner, timeout):
+            runner.process.kill()
+        return message
+
+    monkeypatch.setattr(process.Runner, "_read", kill_once_it_has_begun)
+    with Worker(tmp_path) as worker:
+        job = worker.run("simulate", {})
+    assert (job.state, job.attempt) == (state, 1)
+    assert ("GiB of memory, and the machine has" in job.message) == (state == "failed")

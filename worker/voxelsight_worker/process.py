@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from voxelsight.home import home_folder, server_command
+from voxelsight_data.capacity import host_memory, own_memory
+from voxelsight_data.limits import GIB
 
 # glibc would hand each large tensor back to the kernel, which then zeroes its pages again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+MOST_MEMORY = 2 / 3  # a runner that was killed with more of the machine's would be killed again
 Message = dict[str, Any]
 
 
@@ -38,6 +41,7 @@ class Runner:
 
     def _start(self) -> None:
         self.connection, theirs = Pipe()
+        self.memory = 0  # bytes, when it was last looked at
         compiled = home_folder(create=False) / "workers" / "compiled"  # it outlasts a reboot
         caches = {
             f"{name}_CACHE_DIR": str(compiled / name.lower())
@@ -83,9 +87,12 @@ class Runner:
             raise self._died() from error
 
     def receive(self, timeout: float) -> Message | None:
+        self.memory = own_memory(self.process.pid) or self.memory
         try:
             message = self._read(timeout)
         except Died as death:
+            if refusal := self._too_large():
+                return {"type": "failed", "message": refusal, "bad_input": True, "restart": True}
             if self._go_on_plainly(str(death)):
                 return None
             raise
@@ -97,6 +104,16 @@ class Runner:
                 if self._go_on_plainly(text.partition("\n")[0]):
                     return None
         return message
+
+    def _too_large(self) -> str | None:
+        """For a job that no estimate refused, and whose runner has died."""
+        available = host_memory()
+        if self.process.returncode != -signal.SIGKILL or self.memory < MOST_MEMORY * available:
+            return None
+        return (
+            f"The job was killed when it had taken {self.memory / GIB:,.1f} GiB of memory, and the "
+            f"machine has {available / GIB:,.1f} GiB. Lower its sizes, or use fewer voxels."
+        )
 
     def _go_on_plainly(self, failure: str) -> bool:
         """Start the job again without fast paths, if one may be to blame."""
