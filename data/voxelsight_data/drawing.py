@@ -6,6 +6,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import Array
 
 CATEGORIES = ["disc", "ring", "square", "triangle", "star", "cross", "bar", "letter"]
@@ -54,5 +55,9 @@ def draw(category: str, size: int, rng: np.random.Generator) -> Array:
 
 def draw_stimuli(count: int, size: int, rng: np.random.Generator) -> tuple[Array, list[str]]:
     """Pictures (count, size, size, 3), and the category of each."""
+    needed = 2 * count * size**2 * 3  # as a list, and then stacked
+    require_memory(
+        f"Drawing {count:,} pictures at {size} px", needed, "Draw fewer, or lower `size`."
+    )
     categories = [CATEGORIES[i % len(CATEGORIES)] for i in range(count)]
     return np.stack([draw(category, size, rng) for category in categories]), categories

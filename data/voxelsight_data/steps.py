@@ -15,6 +15,7 @@ from voxelsight.schemas.work import Input, Summary, Work
 from voxelsight_data import importing
 from voxelsight_data.account import Account
 from voxelsight_data.archives import scratch_beside
+from voxelsight_data.capacity import require_memory
 from voxelsight_data.contents import Uploads
 from voxelsight_data.dataset import ImageSet, save_names
 from voxelsight_data.drawing import draw_stimuli
@@ -88,6 +89,10 @@ def draw_images(work: Work[DrawOptions]) -> Summary:
 def simulate_subject(work: Work[SimulateOptions]) -> Summary:
     options, rng = work.options, np.random.default_rng([2, work.seed, 2])
     count = options.train_stimuli + options.test_stimuli
+    # Each stimulus has 14 maps of 64 x 64 floats at once.
+    require_memory(
+        f"Simulating {count:,} stimuli", count * 14 * 64**2 * 4, "Lower `train_stimuli`."
+    )
     work.monitor.progress(0, "simulating a subject")
     if work.all("images"):
         images, labels = ImageSet.open(work.one("images").path).images[: 2 * count], None
