@@ -53,6 +53,8 @@ def _sound_trials(raw: Path, sides: Array) -> Array:
     """
     trials, voxels = NpyFile(raw).shape
     gaps = np.concatenate([(~np.isfinite(piece)).sum(1) for _, piece in read_pieces(raw)])
+    if gaps.min() == gaps.max():  # as outside a brain
+        return np.ones(trials, bool)
     worst_first = np.argsort(-gaps, kind="stable")
     rank = np.argsort(worst_first) + 1
     needed = np.zeros(voxels, int)  # how many trials must go to save each voxel
