@@ -12,6 +12,7 @@ from benchmarks.servers import Service, free_port, until
 from tests.conftest import TINY
 from tests.service.conftest import TINY_FLAGS, write_subject
 from voxelsight import InputError, uploads
+from voxelsight.folders import LOCK
 from voxelsight.home import running_service, service_lock
 
 STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.toml"))
@@ -241,9 +242,8 @@ def test_a_download_replaces_an_earlier_one_but_never_the_users_files(
     (tmp_path / "metrics.csv").write_text("mine")
     with pytest.raises(InputError, match=r"metrics.csv exists, and Voxelsight did not write it"):
         result.save(tmp_path)
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
-        ("metrics.csv", "mine")
-    ]
+    left = {file.name: file.read_text() for file in tmp_path.iterdir() if file.name != LOCK}
+    assert left == {"metrics.csv": "mine"}
     for count in (3, 2):
         client.reconstruct(result.models["ridge"], responses[:count]).save(tmp_path / "new")
     assert sorted(file.name for file in (tmp_path / "new/ridge").iterdir()) == ["0.png", "1.png"]
