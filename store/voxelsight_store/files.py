@@ -140,7 +140,8 @@ def list_files(
     store: Store, project: str, cursor: str | None, limit: int, **equal: str | None
 ) -> tuple[list[File], str | None]:
     where = [getattr(File, name) == value for name, value in equal.items() if value]
-    if equal.get("sha256"):  # a client asks this way whether it may skip an upload
-        where.append(File.damage.is_(None))
+    if equal.get("sha256"):
+        # A client asks this way whether it may skip an upload. One that is open would then stay so.
+        where += [File.damage.is_(None), ~select(Upload).where(Upload.id == File.id).exists()]
     with store.sessions() as session:
         return lookup.page(session, File, project, cursor, limit, *where)

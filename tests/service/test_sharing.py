@@ -65,6 +65,14 @@ def test_an_upload_whose_bytes_a_crash_took_starts_over(lab):
     assert lab.http.head(url, headers=TUS).headers["Upload-Offset"] == "0"
 
 
+def test_an_upload_that_began_just_after_anothers_had_ended_is_not_left_open(lab, tmp_path):
+    (path := tmp_path / "late").write_bytes(content := b"abcd")
+    file = lab.client.upload(path)
+    begin_upload(lab.http, content, 2, filename="late", sha256=hashlib.sha256(content).hexdigest())
+    assert lab.client.upload(path) == file
+    assert not (lab.home / "uploads/default" / file).exists()
+
+
 def test_a_name_stands_for_the_last_bytes_that_it_was_given_to(lab):
     for content in (b"first", b"second", b"first"):
         lab.http.post("/v1/files?name=again", content=content)
