@@ -82,8 +82,11 @@ class Faults:
         return False
 
     def kill_worker(self) -> None:
-        self._worker().kill()
-        time.sleep(0.1)
+        pid = self._worker().pid
+        (worker,) = (worker for worker in self.service.extra if worker.pid == pid)
+        worker.kill()
+        worker.wait()
+        self.service.extra.remove(worker)
         self._worker()
 
     def kill_runner(self) -> None:
