@@ -45,6 +45,11 @@ class Experiment:
     def sides(self) -> Sides:
         return given_sides(self.trials, self.options["selection"])
 
+    @cached_property
+    def models(self) -> dict[str, Plan | str]:
+        """Those planned so far, by kind, since methods share some."""
+        return {}
+
     def plan(self, kind: str, change: dict[str, Any] | None = None, **inputs: Any) -> Plan:
         step = STEPS[kind]
         if "dataset" in step.inputs:
@@ -83,9 +88,9 @@ def _ranker(e: Experiment) -> Plan:
     if own and unmapped:
         raise InputError(f"categories.classes gives no ImageNet class for {', '.join(unmapped)}.")
     inputs = {
-        "encoder": e.plan("fit-encoder"),
+        "encoder": plan_model(e, "fit-encoder"),
         "images": e.image_sets if takes == "images" else None,
-        "generator": _generator(e) if takes == "generator" else None,
+        "generator": plan_model(e, "train-generator") if takes == "generator" else None,
     }
     split = PRIORS[prior].has_classes and names and not unmapped
     banks = (
@@ -117,12 +122,16 @@ def _needs_encoder(kind: str) -> bool:
     return kind == "fit-encoder" or any(map(_needs_encoder, _sources(kind).values()))
 
 
-def plan_model(e: Experiment, kind: str) -> Plan | str:
-    """The step, with the experiment's images and a plan of every other model that it takes."""
-    if kind in SPECIAL:
-        return SPECIAL[kind](e)
+def _with_sources(e: Experiment, kind: str) -> Plan:
     inputs: dict[str, Any] = {name: plan_model(e, made) for name, made in _sources(kind).items()}
     return e.plan(kind, **inputs, images=e.image_sets if "images" in STEPS[kind].inputs else None)
+
+
+def plan_model(e: Experiment, kind: str) -> Plan | str:
+    """The step, with the experiment's images and a plan of every other model that it takes."""
+    if kind not in e.models:
+        e.models[kind] = SPECIAL[kind](e) if kind in SPECIAL else _with_sources(e, kind)
+    return e.models[kind]
 
 
 def plan_experiment(e: Experiment, methods: list[str]) -> Plan:

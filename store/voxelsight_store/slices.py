@@ -10,7 +10,7 @@ from voxelsight_store.store import Store
 ROWS = 200  # about as many jobs as one step should write
 IDS_AT_ONCE = 2000  # in one statement, since databases limit its parameters
 HOLD_SECONDS = 0.15
-PAUSE_SECONDS = 0.06  # SQLite has no queue of writers: one that waits so briefly looks every 50 ms
+PAUSE_SECONDS = 0.11  # SQLite has no queue of writers: one that waits looks every 0.1 s
 
 
 def in_slices(store: Store, project: str, step: Callable[[Session], object]) -> None:
