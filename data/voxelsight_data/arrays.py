@@ -15,6 +15,7 @@ from voxelsight.schemas.errors import InputError
 from voxelsight_data import limits
 from voxelsight_data.account import Account
 from voxelsight_data.archives import Scratch
+from voxelsight_data.columns import KNOWN, column_key
 from voxelsight_data.dataset import Array
 from voxelsight_data.sources import Source, reading
 
@@ -31,6 +32,7 @@ class Lazy:
 
     data: Any
     reverse: bool = False
+    cells: tuple["Lazy", ...] = ()  # the arrays in a MATLAB cell, or in a field of several structs
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -133,6 +135,13 @@ def _stacked(cells: Array) -> Array:
     return cells
 
 
+def _cells(values: Array) -> tuple[Lazy, ...]:
+    """The arrays in a cell, unless it holds single values."""
+    if values.dtype != object or not all(np.size(cell) > 1 for cell in values.flat):
+        return ()
+    return tuple(Lazy(cell) for cell in values.ravel("F") if isinstance(cell, np.ndarray))
+
+
 def _with_fields(arrays: dict[str, Lazy]) -> dict[str, Lazy]:
     """With each array of records as an array for each of its fields."""
     found: dict[str, Lazy] = {}
@@ -163,12 +172,16 @@ def _mat(source: Source) -> dict[str, Lazy]:
                 add(f"{name}/{own}", value[own].item())
         elif isinstance(value, np.ndarray) and value.dtype.names:  # a struct for each trial
             for own in value.dtype.names:
-                add(f"{name}/{own}", _stacked(value[own].ravel()))
+                found[f"{name}/{own}"] = Lazy(
+                    _stacked(value[own].ravel()), cells=_cells(value[own])
+                )
         elif isinstance(value, np.ndarray):
             holds_matrices = (
                 value.dtype == object and value.size and np.ndim(np.squeeze(value.flat[0])) > 1
             )
-            found[name] = Lazy(_stacked(value.ravel()) if holds_matrices else value)
+            found[name] = Lazy(
+                _stacked(value.ravel()) if holds_matrices else value, cells=_cells(value)
+            )
 
     # In another process, because SciPy's reader can crash outright on a damaged file.
     (variables,) = joblib.Parallel(2)(
@@ -179,22 +192,23 @@ def _mat(source: Source) -> dict[str, Lazy]:
     return found
 
 
-def _matlab_value(node: h5py.Dataset) -> Any:
+def _matlab_value(node: h5py.Dataset) -> Lazy:
     """MATLAB 7.3 keeps text as 16-bit codes, and a cell as references."""
     kind = node.attrs["MATLAB_class"]
     if node.attrs.get("MATLAB_empty"):
-        return np.array([""])
+        return Lazy(np.array([""]), True)
     if kind == b"char":
-        return np.array(["".join(map(chr, line)) for line in Lazy(node, True).whole()])
-    if kind == b"cell":
-        cells = [_matlab_value(node.file[ref]) for ref in Lazy(node).whole().ravel()]
-        if len({cell.shape for cell in cells}) == 1 and sum(n > 1 for n in cells[0].shape) > 1:
-            limits.check(
-                "A cell array", len(cells) * cells[0].nbytes, limits.IN_MEMORY_BYTES, "bytes"
-            )
-            return np.stack([np.asarray(cell) for cell in cells], -1)
-        return np.array([text(np.asarray(cell).ravel()[:1]) for cell in cells])
-    return node
+        return Lazy(np.array(["".join(map(chr, line)) for line in Lazy(node, True).whole()]), True)
+    if kind != b"cell":
+        return Lazy(node, True)
+    cells = tuple(_matlab_value(node.file[ref]) for ref in Lazy(node).whole().ravel())
+    if len({cell.shape for cell in cells}) == 1 and not cells[0].length():
+        size = len(cells) * cells[0].data.nbytes
+        limits.check("A cell array", size, limits.IN_MEMORY_BYTES, "bytes")
+        values = np.stack([np.asarray(cell.data) for cell in cells], -1)
+    else:
+        values = np.array([text(np.asarray(cell.data).ravel()[:1]) for cell in cells])
+    return Lazy(values, True, cells if all(cell.length() != 1 for cell in cells) else ())
 
 
 def _hdf5(source: Source, scratch: Scratch) -> dict[str, Lazy]:
@@ -221,9 +235,12 @@ def _hdf5(source: Source, scratch: Scratch) -> dict[str, Lazy]:
         if (
             not name.startswith(("#", "header/")) and node.shape is not None
         ):  # bdpy's header holds the lab's code and paths
-            found[name] = (
-                Lazy(_matlab_value(node), True) if "MATLAB_class" in node.attrs else Lazy(node)
-            )
+            found[name] = _matlab_value(node) if "MATLAB_class" in node.attrs else Lazy(node)
+    for name, node in {"": file, **{name: file[name] for name in links}}.items():
+        group = name if isinstance(node, h5py.Group) else name.rpartition("/")[0]
+        for key in (key for key in node.attrs if column_key(key) in KNOWN):
+            if np.size(values := node.attrs[key]) > 1:  # a column, kept as an attribute
+                found.setdefault(f"{group}/{key}".lstrip("/"), Lazy(values))
     return found
 
 

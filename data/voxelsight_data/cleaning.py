@@ -36,13 +36,20 @@ def _extremes(raw: Path, kept: Array) -> tuple[Array, Array]:
     return low, high
 
 
-def _labels_at_the_edges(raw: Path, varying: Array) -> Array:
-    """Which columns hold whole numbers, such as a run's, on either side of real-valued ones."""
-    sample = NpyFile(raw)[(slice(0, 32),)]
-    whole = (sample == sample.round()).all(0)
+def _labels_at_the_edges(raw: Path, varying: Array, low: Array) -> Array:
+    """Which columns hold whole numbers, such as a run's, on either side of real-valued ones.
+
+    They are voxels if they go below -1, or if such columns stand among the others too.
+    """
+    whole = np.ones(len(varying), bool)
+    for _, piece in read_pieces(raw):
+        whole[whole] = ((own := piece[:, whole]) == own.round()).all(0, where=np.isfinite(own))
+        if not (whole[0] or whole[-1]):
+            return np.zeros_like(whole)
     edges: Array = np.minimum.accumulate(whole) | np.minimum.accumulate(whole[::-1])[::-1]
-    is_telling = len(sample) >= 5 and (whole & varying).sum() <= varying.sum() / 4
-    return edges & varying & is_telling
+    is_few = NpyFile(raw).shape[0] >= 5 and (whole & varying).sum() <= varying.sum() / 4
+    labels: Array = edges & varying & (low >= -1)
+    return labels & (is_few and not (whole & varying & ~edges).any())
 
 
 def _sound_trials(raw: Path, sides: Array) -> Array:
@@ -110,7 +117,7 @@ def write_responses(
     finite = np.isfinite(low) & np.isfinite(high)
     usable, labels = finite if is_new else finite & (high > low), np.zeros(voxels, bool)
     if not (is_new or recording.raw or recording.grid):
-        labels = _labels_at_the_edges(raw, usable)
+        labels = _labels_at_the_edges(raw, usable, low)
         usable = usable & ~labels
     if not usable.any():
         raise InputError(

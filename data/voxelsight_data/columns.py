@@ -29,7 +29,12 @@ COLUMNS = {
 LIKE_STIMULUS = re.compile(
     r"(stim(ulus)?|image|img|pic(ture)?|photo)(id|idx|index|no|nr|num(ber)?|name|file(name)?|path)s?"
 )
+TRIAL_NUMBER = re.compile(r"trial(n|no|nr|num(ber)?|idx|index)?")
 MISSING = {"", "n/a", "na", "<na>", "nan", "none", "null", "#n/a", "-"}
+# Excel writes true and false in its own language.
+YES = ("1", "1.0", "1,0", "true", "t", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar")
+NO = ("0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso", "onwaar")
+TRUTHS = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
 NO_COLUMN = "none"  # as a value of the option `columns`
 
 
@@ -43,6 +48,14 @@ KNOWN = {column_key(name) for names in COLUMNS.values() for name in names}
 
 def known_in(cells: Iterable[str]) -> int:
     return len(KNOWN.intersection(map(column_key, cells)))
+
+
+def truths(cells: Sequence[str]) -> list[bool | None] | None:
+    """A column of yes and no, with None for a blank. Beside nothing but yes, a blank is no."""
+    meaning = {cell: TRUTHS.get(cell.casefold()) for cell in set(cells) - {""}}
+    if set(meaning.values()) == {True} and not all(cells):
+        meaning[""] = False
+    return [meaning.get(cell) for cell in cells] if set(meaning.values()) == {True, False} else None
 
 
 def is_image(cell: str) -> bool:

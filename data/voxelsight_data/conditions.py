@@ -11,6 +11,10 @@ from voxelsight_data.labels import distinct_parts, words
 CONDITION_COLUMNS = ("condition", "trial_type")
 SEEN_WORDS = re.compile(r"see(n|ing)?|perceiv(e|ed|ing)|percept(ion|ual)?|view(ed|ing)|vision")
 IMAGINED_WORDS = re.compile(r"\b(imagery|imagin(e|ed|ing|ation|ary)|visuali[sz](e|ed|ing))\b")
+# In a file's name, other words may as well be a day's, a region's or a pipeline's.
+WAYS_TO_MEET = re.compile(
+    r"\b((un)?attend(ed)?|ignored?|passive|active|recall(ed)?|(un)?aware|(in)?visible)\b"
+)
 # These say where a trial stands in the design. They cross with stimuli, but name no condition.
 DESIGN_MARKS = re.compile(
     r"\b(catch|(one|two|n)? ?back|rep(eat(s|ed)?|etition)?|(non)?target|oddball|probe"
@@ -27,12 +31,16 @@ def is_imagined(label: str) -> bool:
     return bool(IMAGINED_WORDS.search(_words(label)))
 
 
-def imagery_in(names: Sequence[str]) -> list[str] | None:
-    """Each file's condition, if the names of some say imagery. The others' is left open."""
-    imagined = {name: is_imagined(part) for name, part in distinct_parts(names).items()}
-    if len(set(imagined.values())) < 2:
-        return None
-    return [IMAGINED if imagined[name] else "" for name in names]
+def condition_in(name: str) -> str:
+    """The condition that a file's name gives, or ""."""
+    found = WAYS_TO_MEET.search(_words(name))
+    return IMAGINED if is_imagined(name) else found[0] if found else ""
+
+
+def conditions_in(names: Sequence[str]) -> list[str] | None:
+    """Each file's condition, if their names differ in it. Where one gives none, it is left open."""
+    named = {name: condition_in(part) for name, part in distinct_parts(names).items()}
+    return [named[name] for name in names] if len(set(named.values())) > 1 else None
 
 
 def _tidy(label: str) -> str:

@@ -1,20 +1,25 @@
 """Opening an import's files, and joining their responses so that they fit the trials."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight_data import limits, masks
+from voxelsight_data.account import Account
 from voxelsight_data.archives import Scratch
 from voxelsight_data.arrays import CONTAINERS, open_container
 from voxelsight_data.joining import arrange
+from voxelsight_data.labels import mentions
 from voxelsight_data.ordering import order_files
+from voxelsight_data.pairing import bare
 from voxelsight_data.pictures import Pictures
-from voxelsight_data.readers import imaging, named, nsd, read_file, read_pictures, spm
+from voxelsight_data.readers import imaging, named, nsd, read_file, read_pictures, spm, statistics
 from voxelsight_data.recording import Recording
 from voxelsight_data.sources import Source, reading
 from voxelsight_data.stacks import image_counts
+from voxelsight_data.stimuli import with_names_found
 from voxelsight_data.table import Table
 from voxelsight_data.trial_table import read_tables
 
@@ -68,16 +73,49 @@ def _counts(
     if any(own.table and "stimulus" in own.table.columns for own in sides):
         return [], ""
     if pictures:
-        witness = f"no table of trials was given, and the images in {pictures.label} number"
-        return [{len(pictures.names)}], witness
+        lack = "neither `trials` nor `columns.stimulus` was given"
+        return [{len(pictures.names)}], f"{lack}, and the images in {pictures.label} number"
     if all(part.pictures for part in parts):
         return [{sum(len(p.pictures.names) for p in parts if p.pictures)}], "its images number"
     return [], ""
 
 
+def _with_own_names(part: Recording, pictures: Pictures) -> Recording:
+    """With any of its columns that holds the images' names as `stimulus`, either way round."""
+    return replace(
+        part,
+        table=part.table and with_names_found(part.table, pictures),
+        turned=part.turned and _with_own_names(part.turned, pictures),
+    )
+
+
+def _named_after_images(parts: list[Recording], pictures: Pictures) -> list[Recording]:
+    """With each map's image as its stimulus, where the maps' names hold those of the images."""
+    tags = [part.tags() for part in parts]
+    is_one_each = all(len(set(own)) == len(own) for own in tags)
+    if not is_one_each or sum(map(len, tags)) == len(pictures.names) or any(p.table for p in parts):
+        return parts
+    stems = {bare(name.rpartition("/")[2]) for name in pictures.names}
+    if not (found := mentions([tag for own in tags for tag in own], stems)):
+        return parts
+    stimuli = iter(found)
+    tables = [Table(part.name, {"stimulus": list(islice(stimuli, part.trials))}) for part in parts]
+    return [replace(part, table=own, turned=None) for part, own in zip(parts, tables, strict=True)]
+
+
+def _leave_labels_of_voxels(parts: list[Recording], whole: Recording, account: Account) -> None:
+    """What would have described a matrix's trials, had it been the other way round."""
+    taken = whole.table.given if whole.table else {}
+    for part in parts:
+        tables = [own.table for own in (part, part.turned) if own and own.table]
+        left = [header for own in tables for header in own.given if header not in taken]
+        account.leave("column", left, part.name)
+
+
 def read_uploads(uploads: Uploads, options: ImportOptions, scratch: Scratch) -> Contents:
     unpacked = scratch.unpack(uploads.files)
     files = [file for file in unpacked if not imaging.is_second_half(file)]
+    files = statistics.only_estimates(files, scratch.account)
     files, typed_files = _in_order(spm.without_model(files, scratch.account), options)
     found = [
         part
@@ -95,8 +133,12 @@ def read_uploads(uploads: Uploads, options: ImportOptions, scratch: Scratch) -> 
         counts = image_counts(table or parts[0].table, sizes)
         pictures = read_pictures(uploads.images, options, scratch, counts)
 
+    if pictures and "stimulus" not in options.columns:
+        parts = [_with_own_names(part, pictures) for part in parts]
+        parts = parts if table else _named_after_images(parts, pictures)
     fits_mask = partial(masks.fits, uploads.mask, scratch)
     recording = arrange(parts, *_counts(parts, table, pictures), fits_mask, options)
+    _leave_labels_of_voxels(parts, recording, scratch.account)
     limits.check(recording.name, recording.trials, limits.TRIALS, "trials")
     if not (recording.trials and len(recording.ids)):
         raise InputError(

@@ -12,14 +12,25 @@ from voxelsight_data.dataset import Array
 Span = tuple[float, float]  # the values of black and of white
 FULL: Span = (0, 65535)
 USUAL: list[Span] = [(0, 1), (-0.5, 0.5), (-1, 1), *((0, 2**n - 1) for n in (8, 10, 12, 14)), FULL]
+OVERSHOOT = 0.15  # of the values' range, which bicubic resizing of floats can add at either end
 OTHER_BYTE = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
 
 
 def span_of(low: float, high: float) -> Span:
     """The first usual span that holds those values, or else their own."""
-    slack = 0.001  # resampling overshoots a little
-    fitting = ((a, b) for a, b in USUAL if low >= a - slack * b and high <= (1 + slack) * b)
-    return next(fitting, (low, max(high, low + 1e-9)))
+    are_whole = float(low).is_integer() and float(high).is_integer()  # some count from 1 to 256
+    for black, white in USUAL:
+        slack = float(white > 1) if are_whole else OVERSHOOT * (high - low)
+        if low >= black - slack and high <= white + slack:
+            return black, white
+    return low, max(high, low + 1e-9)
+
+
+def extremes(values: Array) -> Span:
+    """An image's least and greatest value. However dark, one widened from 8 bits has all 16."""
+    low, high = float(values.min()), float(values.max())
+    is_widened = values.dtype.kind in "iu" and high - low > 1024 and not (values % 257).any()
+    return FULL if is_widened else (low, high)
 
 
 def to_bytes(values: Array, span: Span) -> Array:

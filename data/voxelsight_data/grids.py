@@ -98,10 +98,28 @@ def _spaces_differ(names: tuple[str, str], grids: tuple[Grid, Grid]) -> bool:
     return {grid.frame for grid in grids} == {"scanner", "template"}
 
 
+def _is_placeholder(*grids: Grid) -> bool:
+    """Whether grids of one shape differ in their voxels' size as one was saved with `eye(4)`."""
+    affines = [np.asarray(grid.affine) for grid in grids if grid.affine is not None]
+    return (
+        len({grid.shape for grid in grids}) == 1
+        and any(np.array_equal(affine, np.eye(4)) for affine in affines)
+        and any(
+            not np.allclose(np.linalg.norm(affine[:3, :3], axis=0), 1, atol=0.01)
+            for affine in affines
+        )
+    )
+
+
 def resample(name: str, values: Array, grid: Grid, recording: Recording, account: Account) -> Array:
     """A volume's flat `values` at each of the recording's voxels, by nearest neighbour."""
     ours, size = recording.grid, " x ".join(map(str, grid.shape))
     if ours and ours.coincides(grid):
+        return values[recording.ids]
+    if ours and _is_placeholder(ours, grid):
+        account.note(
+            f"{name} or the responses have an identity affine, so they were matched cell by cell."
+        )
         return values[recording.ids]
     if not (ours and ours.frame and grid.frame):
         raise InputError(

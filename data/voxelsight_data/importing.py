@@ -17,14 +17,16 @@ from voxelsight_data.archives import Scratch
 from voxelsight_data.cleaning import Cleaned, write_responses
 from voxelsight_data.columns import NO_COLUMN, Columns, column_key
 from voxelsight_data.conditions import read_categories, read_conditions
-from voxelsight_data.contents import Uploads, read_uploads
+from voxelsight_data.contents import Contents, Uploads, read_uploads
 from voxelsight_data.dataset import Voxels, save_tables
 from voxelsight_data.labels import SPLITS
-from voxelsight_data.listing import FILE_NAMES, Listing, Matcher, list_trials
+from voxelsight_data.listing import FILE_NAMES, list_trials
+from voxelsight_data.matcher import Listing, Matcher
 from voxelsight_data.onsets import read_onsets
 from voxelsight_data.pairing import short_names
 from voxelsight_data.pictures import Pictures
 from voxelsight_data.recording import Recording
+from voxelsight_data.roles import CATCH_COLUMN
 from voxelsight_data.scenes import find_scenes
 from voxelsight_data.splitting import infer_split, split_trials
 from voxelsight_data.table import DROPPED, Table
@@ -152,13 +154,18 @@ def _voxels(recording: Recording, cleaned: Cleaned, account: Account) -> Voxels:
     )
 
 
-def _leave_columns(table: Table, trials: Trials, account: Account) -> None:
+def _leave_columns(table: Table, contents: Contents, trials: Trials, account: Account) -> None:
     idle = set() if trials.condition or trials.category else {"condition", "trial_type"}
     if not {"rest_rows", "catch_trials"} & account.rows.keys():
         idle.add("event")
     used = {header for ours, header in table.headers.items() if ours not in idle}
-    unused = [header.strip() for header in table.given if header not in {*used, FILE_NAMES}]
-    account.leave("column", unused, table.name)
+    if "catch_trials" in account.rows:
+        used |= {header for header in table.given if CATCH_COLUMN.fullmatch(column_key(header))}
+    unused = [header for header in table.given if header not in {*used, FILE_NAMES}]
+    listed = contents.table.given if contents.table else {}
+    account.leave("column", [own.strip() for own in unused if own in listed], table.name)
+    beside = [own.strip() for own in unused if own not in listed]
+    account.leave("column", beside, contents.recording.name)
 
 
 def import_dataset(
@@ -216,5 +223,5 @@ def import_dataset(
         account.note("No trial has an image, so nothing can be trained. Give them as `images`.")
     trials.scenes = find_scenes(np.load(folder / "images.npy", mmap_mode="r"), trials)
     trials.split = split_trials(trials, table, options)
-    _leave_columns(table, trials, account)
+    _leave_columns(table, contents, trials, account)
     save_tables(folder, trials, _voxels(recording, cleaned, account))

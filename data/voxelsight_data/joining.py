@@ -11,6 +11,7 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.regions import area_of
 from voxelsight.schemas.wording import counted
+from voxelsight_data.conditions import condition_in
 from voxelsight_data.dataset import Array
 from voxelsight_data.labels import HEMISPHERE, distinct_parts, entity, hemisphere, side_of
 from voxelsight_data.pairing import match_stimuli
@@ -46,7 +47,7 @@ def _by_trials(parts: list[Recording], name: str, count_from: int | None) -> Rec
             "Files that are joined need the same arrays."
         )
     table, pictures = join_tables(tables), first.pictures
-    if any(part.pictures for part in parts):
+    if any(part.pictures for part in parts) and not _share_images(parts, table):
         pictures, stimuli = _joined_pictures(parts, name, count_from)
         table = replace(table, columns=table.columns | {"stimulus": stimuli}, count_from=0)
     return replace(
@@ -57,6 +58,15 @@ def _by_trials(parts: list[Recording], name: str, count_from: int | None) -> Rec
         table=table,
         pictures=pictures,
     )
+
+
+def _share_images(parts: list[Recording], table: Table) -> bool:
+    """Whether the parts of one file all number their stimuli in the same array of images."""
+    arrays = {
+        id(part.pictures.stacks[0].array) if isinstance(part.pictures, ImageArrays) else None
+        for part in parts
+    }
+    return len(arrays) == 1 and "stimulus" in table.columns
 
 
 def _joined_pictures(
@@ -118,7 +128,8 @@ def _by_voxels(parts: list[Recording], name: str) -> Recording | None:
 
 def _occasion(name: str) -> tuple[str | None, ...]:
     """What a file's name says of its trials, as against its voxels."""
-    return entity("session", name), entity("run", name), side_of(name)
+    numbers = (entity(kind, name) for kind in ("session", "run", "repetition"))
+    return *numbers, side_of(name), condition_in(name)
 
 
 def _pairs(parts: list[Recording]) -> list[list[Recording]]:
@@ -205,6 +216,7 @@ def _likeliest(
     )
     preferences: list[Callable[[str, str, Recording], bool]] = [
         lambda turn, way, joined: joined.space == space,
+        lambda turn, way, joined: bool(joined.table and "stimulus" in joined.table.columns),
         lambda turn, way, joined: turn == "trials" and parts[0].upright,
         lambda turn, way, joined: way == "voxels" and are_regions,
         lambda turn, way, joined: way == "trials" and are_occasions,
@@ -214,6 +226,23 @@ def _likeliest(
         if len(fitting) > 1:
             fitting = {key: r for key, r in fitting.items() if prefers(*key, r)} or fitting
     return fitting
+
+
+def _check_names(parts: list[Recording], way: str, joined: Recording, witness: str) -> None:
+    """Files whose shapes happen to fit are not joined against what their names say."""
+    if len({entity("subject", part.name) for part in parts} - {None}) > 1:
+        raise InputError(
+            f"{joined.name} hold several subjects.\nImport each subject alone, or say that you "
+            f"mean to join them with `join={way}`."
+        )
+    occasions = {_occasion(part.name) for part in parts}
+    is_sided = any(hemisphere(part.name) for part in parts)
+    if way == "voxels" and len(occasions) == len(parts) > 1 and not is_sided:
+        raise InputError(
+            f"By their names, {joined.name} hold different trials, but {witness or 'each has'} "
+            f"{joined.trials:,}.\nGive `trials` with a row for each trial of every file, or say "
+            "that they are more voxels of the same trials with `join=voxels`."
+        )
 
 
 def arrange(
@@ -246,4 +275,7 @@ def arrange(
             f"{name} could be more trials of the same voxels, or more voxels of the same trials.\n"
             "Say which with `join=trials` or `join=voxels`."
         )
-    return next(iter(fitting.values()))
+    (((_, way), joined),) = fitting.items()
+    if not options.join:
+        _check_names(parts, way, joined, witness)
+    return joined

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 SPLITS = {
     **dict.fromkeys(("train", "training", "trn"), "train"),
@@ -15,6 +15,8 @@ ENTITIES = {
     "session": re.compile(r"(?<![a-z])(?:ses-([a-z0-9]+)|sess?(?:ion)?[_ -]?(\d+))", re.IGNORECASE),
     "run": re.compile(r"(?<![a-z])run[_ -]?(\d+)", re.IGNORECASE),
 }
+SUBJECT = re.compile(r"(?<![a-z])(?:sub-([a-z0-9]+)|subj?(?:ect)?[_ -]?(\d+))", re.IGNORECASE)
+REPETITION = re.compile(r"(?<![a-z])rep(?:eat|etition)?[_ -]?(\d+)", re.IGNORECASE)
 HEMISPHERE = re.compile(
     r"(?:^|(?<=[/_.-]))(?:hemi-)?([lr])(?:h|eft|ight)?(?=[/_.-])", re.IGNORECASE
 )
@@ -40,8 +42,8 @@ def hemisphere(name: str) -> str | None:
 
 
 def entity(kind: str, label: str) -> str | None:
-    """The `session` or `run` in a label, so spelt that `run-02` and `Run2` are equal."""
-    found = ENTITIES[kind].search(label)
+    """A label's `session`, `run`, `subject` or `repetition`. `run-02` and `Run2` are equal."""
+    found = (ENTITIES | {"subject": SUBJECT, "repetition": REPETITION})[kind].search(label)
     return "".join(words(found[found.lastindex or 0])) if found else None
 
 
@@ -80,6 +82,14 @@ def sides_in(labels: Sequence[str], unmarked_train: bool = False) -> list[str] |
         return None
     held_out = {} if "test" in found else {"validation": "test"}  # as vim-1 calls its test set
     return [held_out.get(side, side) for label in labels for side in [sides.get(label) or ""]]
+
+
+def training_first(labels: Sequence[str]) -> list[int]:
+    """The places of `labels`, without the alphabet's putting `test` before `train`."""
+    sides, places = sides_in(labels) or [], list(range(len(labels)))
+    if len(list(groupby(sides))) > len(set(sides)):  # they take turns, so the order is meant
+        return places
+    return sorted(places, key=lambda place: sides[place] != "train") if sides else places
 
 
 def mentions(texts: Sequence[str], labels: Collection[str]) -> list[str] | None:

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.columns import column_key, is_image
-from voxelsight_data.labels import distinct_parts, entity, mentions, sides_in, words
+from voxelsight_data.labels import SPLITS, distinct_parts, entity, mentions, sides_in, words
 from voxelsight_data.pairing import bare
 from voxelsight_data.splitting import split_columns
 from voxelsight_data.table import Table
@@ -35,8 +35,41 @@ def _numbered(tags: Sequence[str], table: Table) -> Iterator[Facet]:
     for kind in ("session", "run"):
         of_tag = {tag: entity(kind, tag) or "" for tag in set(tags)}
         of_cell = {c: entity(kind, c) or "".join(words(c)) for c in set(table.cells(kind))}
-        if len(found := set(of_tag.values())) > 1 and found == set(of_cell.values()):
+        tagged, listed = set(of_tag.values()), set(of_cell.values())
+        if len(tagged) > 1 and tagged == listed:
             yield Facet(kind, [of_tag[t] for t in tags], [of_cell[c] for c in table.cells(kind)])
+        elif kind not in table.headers and _is_one_missing(tagged, listed):
+            raise InputError(
+                f"The responses have a {kind} {min(tagged - listed)}, and the tables a {kind} "
+                f"{min(listed - tagged)}, that the others lack.\nGive the same {kind}s of both, or "
+                "take the files just as you give them with `file_order=given`."
+            )
+
+
+def _is_one_missing(first: set[str], second: set[str]) -> bool:
+    """Whether two sets of files differ in their runs, and not just in counting them from 0."""
+    return (
+        len(first) == len(second) and set() < first & second < first and "0" not in first ^ second
+    )
+
+
+def _filed(tags: Sequence[str], table: Table) -> Iterator[Facet]:
+    """Words that tell both the files of responses and the tables apart, such as their tasks."""
+    files = [origin.file for origin in table.origins]
+    said = {
+        name: {SPLITS.get(word, word) for word in words(name) if not word.isdigit()}
+        for name in {*tags, *files}
+    }
+
+    def telling(names: Sequence[str]) -> set[str]:
+        own = [said[name] for name in set(names)]
+        return set.union(*own) - set.intersection(*own)
+
+    shared = telling(tags) & telling(files)
+    key = {name: " ".join(sorted(own & shared)) for name, own in said.items()}
+    tagged, listed = [key[tag] for tag in tags], [key[file] for file in files]
+    if shared and set(tagged) == set(listed):
+        yield Facet("files", tagged, listed)
 
 
 def _counted(tags: Sequence[str], table: Table) -> Iterator[Facet]:
@@ -95,7 +128,8 @@ def find_facets(tags: Sequence[str], table: Table) -> list[Facet]:
     """`tags` holds each response's file name, with its own name in that file if it has one."""
     if len(set(tags)) < 2:
         return []
-    return [facet for find in (_numbered, _counted, _worded, _sided) for facet in find(tags, table)]
+    finders = (_numbered, _filed, _counted, _worded, _sided)
+    return [facet for find in finders for facet in find(tags, table)]
 
 
 def _conflict(facets: list[Facet], owner: str, table: Table) -> InputError:

@@ -6,6 +6,8 @@ from itertools import groupby, pairwise
 
 # A shell sorts by code in the C locale. In most others it looks past case and punctuation.
 COLLATIONS: list[Callable[[str], str]] = [str, lambda name: re.sub(r"[\W_]", "", name.casefold())]
+MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+MONTH = re.compile(rf"(?<=\d{{4}}[_-])({'|'.join(MONTHS)})(?=[_-]\d)")
 TEXT = (1000, "")  # in a sort key, text comes after any number
 
 
@@ -60,6 +62,8 @@ def order_files(names: Sequence[str]) -> tuple[list[int], list[int]]:
     def by_number(places: list[int]) -> list[int]:
         return sorted(places, key=lambda place: natural(names[place]))
 
+    # PsychoPy has named its logs by dates such as 2023_Nov_28.
+    names = [MONTH.sub(lambda own: f"{MONTHS.index(own[0]) + 1:02}", name) for name in names]
     everything = list(range(len(names)))
     if _is_sorted(names):
         groups = groupby(everything, lambda place: _pattern(names[place]))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import product
 
 from voxelsight.schemas.errors import InputError
@@ -32,6 +32,14 @@ def horikawa_name(label: str) -> str | None:
 def are_numbers(cells: Collection[str]) -> bool:
     labels = set(cells) - NO_STIMULUS
     return bool(labels) and all(WHOLE.fullmatch(plain(label)) for label in labels)
+
+
+def as_permutation(cells: Sequence[str]) -> list[int] | None:
+    """The cells as places from 0, if they hold each number from 0, or from 1, just once."""
+    numbers = [int(found[1]) for cell in cells if (found := WHOLE.fullmatch(cell))]
+    first = int(0 not in numbers)
+    places = [number - first for number in numbers]
+    return places if sorted(places) == list(range(len(cells))) else None
 
 
 def path_parts(name: str) -> tuple[tuple[str, ...], list[str]]:
@@ -122,6 +130,20 @@ def by_number(
     return {label: number - first for label, number in numbers.items()}
 
 
+def _by_number_in_name(labels: set[str], names: list[str]) -> dict[str, int]:
+    """The row of `img_7.png` for 7, if a stray or missing file has moved it from its place."""
+    ends = (re.search(r"(?<!\d)(\d{1,18})$", bare(name)) for name in names)
+    numbered = [(int(end[1]), row) for row, end in enumerate(ends) if end]
+    row_of, shifts = dict(numbered), {number - row for number, row in numbered}
+    is_in_place = len(numbered) == len(names) and shifts in ({0}, {1})
+    if is_in_place or len(row_of) < len(numbered):
+        return {}
+    numbers = {label: int(found[1]) for label in labels if (found := WHOLE.fullmatch(plain(label)))}
+    if not set(numbers.values()) <= row_of.keys():
+        return {}
+    return {label: row_of[number] for label, number in numbers.items()}
+
+
 def match_stimuli(
     table: Table | None, trials: int, pictures: Pictures, count_from: int | None
 ) -> list[int]:
@@ -142,6 +164,8 @@ def match_stimuli(
         if all_numbers and (pictures.numbered or count_from is not None)
         else match_names(labels, pictures.names, pictures.label, table.name)
     )
+    if all_numbers and not rows and first is None and not pictures.numbered:
+        rows = _by_number_in_name(labels, pictures.names)
     if all_numbers and not rows:  # numbers that name some files are names, and the rest are missing
         rows = by_number(labels, len(pictures.names), pictures.label, table.name, first)
     if missing := sorted(labels - rows.keys()):

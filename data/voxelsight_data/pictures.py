@@ -73,7 +73,7 @@ def _decode(name: str, content: bytes, side: int, fit: Fit, spans: dict[bool, Sp
             spans.get(False, depths.FULL) != depths.FULL and depths.is_deep_colour(image)
         ):
             values = np.asarray(depths.deep_values(lambda: _open(name, content)))
-            span = spans.get(values.dtype.kind == "f") or depths.span_of(values.min(), values.max())
+            span = spans.get(values.dtype.kind == "f") or depths.span_of(*depths.extremes(values))
             image = depths.flattened(image, values, span)
         image.draft(None, (side, side))  # a large JPEG can be decoded at a fraction of its size
         ImageOps.exif_transpose(image, in_place=True)
@@ -124,7 +124,7 @@ class ImageFiles:
         extremes: dict[bool, list[float]] = {}
         for values in (own for own in map(self._deep_values, rows) if own is not None):
             is_float = values.dtype.kind == "f"
-            own = [*extremes.get(is_float, []), float(values.min()), float(values.max())]
+            own = [*extremes.get(is_float, []), *depths.extremes(values)]
             extremes[is_float] = [min(own), max(own)]
             self.spans[is_float] = depths.span_of(*extremes[is_float])
             if self.spans[is_float] == depths.FULL:
@@ -206,9 +206,7 @@ class ImageArrays:
 
     def _find_span(self) -> Span:
         sample = map(self._image, range(0, len(self.rows), 1 + len(self.rows) // 2000))
-        lows, highs = zip(
-            *((float(image.min()), float(image.max())) for image in sample), strict=True
-        )
+        lows, highs = zip(*map(depths.extremes, sample), strict=True)
         return depths.span_of(min(lows), max(highs))
 
     def measure(self, rows: list[int], bit_depth: int | None) -> str:

@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from voxelsight_data.columns import is_image
+from voxelsight_data.columns import column_key, is_image, truths
 from voxelsight_data.conditions import CONDITION_COLUMNS, is_imagined
 from voxelsight_data.labels import SPLITS
 from voxelsight_data.table import Table
 
 REST = {"rest", "blank", "fixation", "baseline"}
 CATCH = re.compile(r"\bcatch|one.?back", re.IGNORECASE)
+CATCH_COLUMN = re.compile(r"(is)?(catch|oneback)(trials?)?")
+LOGGED = {"pulse", "response", "manual", "port input", "nothing"}  # beside Presentation's pictures
 MOST_CATCHES = 0.25  # of the trials. A design that repeats more of them does so to measure them
 
 
@@ -74,9 +76,16 @@ def find_roles(table: Table, catch_trials: str | None) -> list[str]:
     imagining = {labels: any(map(is_imagined, labels)) for labels in set(conditions)}
     imagined = [imagining[labels] for labels in conditions]
     roles = _idle_roles(table, imagined)
+    events = [event.casefold() for event in table.cells("event")]
+    if "picture" in events:
+        roles = [
+            "rest" if event in LOGGED else role for event, role in zip(events, roles, strict=True)
+        ]
     rows = [row for row, role in enumerate(roles) if not role]
-    events = table.cells("event")
     marked = {row for row in rows if CATCH.search(events[row])}
+    for header, cells in table.given.items():
+        if CATCH_COLUMN.fullmatch(column_key(header)) and (marks := truths(cells)):
+            marked |= {row for row in rows if marks[row]}
     if len(marked) > len(rows) / 2:  # the label names the task
         marked = set()
     repeats = _repeats(table, rows, imagined)

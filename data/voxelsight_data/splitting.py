@@ -10,13 +10,11 @@ from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, Trials, hold_out
 from voxelsight.schemas.wording import some
 from voxelsight_data.account import Account
-from voxelsight_data.columns import NO_COLUMN, Columns, column_key
+from voxelsight_data.columns import NO_COLUMN, TRUTHS, Columns, column_key, truths
 from voxelsight_data.labels import SPLITS, side_of, sides_in
 from voxelsight_data.table import Table
 
-MARKS = re.compile(r"(?:is|in)?(train|test)(?:ing)?(?:set|trials?|mask|idx)?")
-TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes"), True)
-TRUTHS |= dict.fromkeys(("0", "0.0", "false", "no"), False)
+MARKS = re.compile(r"(?:is|in)?(train|test|h[eo]ldout)(?:ing)?(?:set|trials?|mask|idx)?")
 
 
 def _default_test(trials: Trials, rows: list[int]) -> set[int]:
@@ -40,12 +38,10 @@ def may_split(header: str, cell: str) -> bool:
 def _marks(header: str, cells: list[str]) -> list[str] | None:
     """The sides in a column such as `is_test`, of 0 and 1."""
     named = MARKS.fullmatch(column_key(header))
-    truths = {cell: TRUTHS.get(cell.casefold()) for cell in set(cells) - {""}}
-    if not named or set(truths.values()) != {True, False}:
+    if not named or not (marks := truths(cells)):
         return None
-    return [
-        cell and ("test" if truths[cell] == (named[1] == "test") else "train") for cell in cells
-    ]
+    marked, other = ("train", "test") if named[1] == "train" else ("test", "train")
+    return [{True: marked, False: other, None: ""}[mark] for mark in marks]
 
 
 def split_columns(table: Table) -> Columns:
@@ -59,7 +55,12 @@ def split_columns(table: Table) -> Columns:
             "" if role and not side_of(cell) else cell
             for cell, role in zip(cells, table.roles, strict=True)
         ]
-        if sides := _marks(header, cells) or sides_in(cells):
+        sides = _marks(header, cells) or sides_in(cells)
+        has_both = (
+            len({cell for cell, role in zip(cells, table.roles, strict=True) if cell or not role})
+            > 1
+        )
+        if sides and has_both:
             found[header] = sides
     return found
 

@@ -3,19 +3,29 @@
 from dataclasses import replace
 
 from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight_data.columns import image_columns
-from voxelsight_data.pairing import are_numbers, bare, match_stimuli, path_parts
+from voxelsight_data.labels import mentions
+from voxelsight_data.pairing import (
+    NO_STIMULUS,
+    are_numbers,
+    bare,
+    by_number,
+    match_stimuli,
+    path_parts,
+)
 from voxelsight_data.pictures import Pictures
 from voxelsight_data.table import DROPPED, Table
 
 
 def with_names_found(table: Table, pictures: Pictures) -> Table:
     """With a column of any header as `stimulus`, if it holds the images' names."""
-    if pictures.numbered:
+    if pictures.numbered or "stimulus" in table.columns:
         return table
     stems = {bare(name.rpartition("/")[2]).casefold() for name in pictures.names}
     for header, cells in table.given.items():
-        names = {cell.casefold() for cell in cells if cell}
+        shown = (cell for cell, role in zip(cells, table.roles, strict=True) if role not in DROPPED)
+        names = {cell.casefold() for cell in shown if cell}
         if len(names) > 1 and names <= stems and not are_numbers(names):
             headers = table.headers | {"stimulus": header}
             return replace(table, columns=table.columns | {"stimulus": cells}, headers=headers)
@@ -35,6 +45,34 @@ def _in_folders(cells: list[str], table: Table, pictures: Pictures) -> list[str]
     return cells
 
 
+def _within_groups(
+    cells: list[str], table: Table, pictures: Pictures, first: int | None
+) -> list[int] | None:
+    """Each row's image, where numbers start again in each folder or file that a column names."""
+    if len(set(pictures.origins)) < 2:
+        return None
+    for others in table.given.values():
+        pairs = {
+            (other, cell)
+            for other, cell in zip(others, cells, strict=True)
+            if cell not in NO_STIMULUS
+        }
+        if len(pairs) == len({cell for _, cell in pairs}):
+            continue
+        if groups := mentions(pictures.origins, {other for other, _ in pairs}):
+            first = 0 if first is None and "0" in cells else first
+            places: dict[tuple[str, str], int] = {}
+            for group in {other for other, _ in pairs}:
+                rows = [row for row, own in enumerate(groups) if own == group]
+                labels = {cell for other, cell in pairs if other == group}
+                found = by_number(
+                    labels, len(rows), f"{pictures.label}'s {group}", table.name, first
+                )
+                places |= {(group, label): rows[place] for label, place in found.items()}
+            return [places.get(pair, NO_IMAGE) for pair in zip(others, cells, strict=True)]
+    return None
+
+
 def find_stimuli(table: Table, pictures: Pictures, options: ImportOptions) -> list[int]:
     """For each row, its place among `pictures`, or NO_IMAGE. One that is dropped needs no image."""
     cells = table.columns["stimulus"]
@@ -46,5 +84,8 @@ def find_stimuli(table: Table, pictures: Pictures, options: ImportOptions) -> li
             cells, table.headers["stimulus"] = table.given[named[0]], named[0]
     cells = ["" if role in DROPPED else c for c, role in zip(cells, table.roles, strict=True)]
     cells = _in_folders(cells, table, pictures) if has_names else cells
+    first = table.count_from if options.count_from is None else options.count_from
+    if are_numbers(cells) and (shown := _within_groups(cells, table, pictures, first)):
+        return shown
     table = replace(table, columns={"stimulus": cells})
     return match_stimuli(table, len(table), pictures, options.count_from)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby
 
 from voxelsight.schemas.errors import InputError
-from voxelsight_data.columns import Columns
+from voxelsight_data.columns import TRIAL_NUMBER, Columns, column_key
 from voxelsight_data.conditions import CONDITION_COLUMNS
 from voxelsight_data.onsets import clocks, order_in_time
 from voxelsight_data.ordering import natural
@@ -79,9 +79,14 @@ class Table:
         own = clocks(self.columns, len(self))
         return [(*clock, file) for clock, file in zip(own, files, strict=True)]
 
+    def _times(self) -> list[str]:
+        """The onsets, or else the trials' numbers."""
+        numbers = (own for h, own in self.given.items() if TRIAL_NUMBER.fullmatch(column_key(h)))
+        return self.columns.get("onset") or next(numbers, self.cells("onset"))
+
     def time_order(self) -> list[int]:
-        """The rows as their onsets put them. Without any that can, as they stand."""
-        clocks, onsets = self.clocks(), self.cells("onset")
+        """The rows as their onsets or numbers put them. Without any that can, as they stand."""
+        clocks, onsets = self.clocks(), self._times()
         rows_of: dict[tuple[str, ...], list[int]] = {}
         for row, clock in enumerate(clocks):
             rows_of.setdefault(clock, []).append(row)

@@ -38,7 +38,8 @@ def _text_rows(source: Source) -> Rows:
     def fit(delimiter: str) -> tuple[int, bool]:
         rows = [cells for _, cells in _split(lines[:HEADER_WITHIN], delimiter) if any(cells)]
         # Spaces part the words of a title too, so they count only if every row agrees.
-        even = len({len(cells) for cells in rows}) == 1 and len(rows[0]) > 1
+        widths = {len(cells) for cells in rows if not cells[0].startswith("#")}
+        even = len(widths) == 1 and min(widths) > 1
         return max(map(known_in, rows), default=0) * (even or delimiter != " "), even
 
     rows = list(_split(lines, max("\t;,| ", key=fit)))

@@ -15,7 +15,7 @@ from voxelsight_data.columns import (
     is_image,
     known_in,
 )
-from voxelsight_data.conditions import imagery_in
+from voxelsight_data.conditions import conditions_in
 from voxelsight_data.labels import ENTITIES, SPLITS, distinct_parts, plain
 from voxelsight_data.roles import find_roles
 from voxelsight_data.sources import Source
@@ -66,7 +66,8 @@ def _guess_header(name: str, rows: Rows) -> list[str]:
     if not any(is_image(cell) for cells in columns for cell in cells):
         raise InputError(
             f"{name} has no header that we know: it starts with {' '.join(rows[0][1])[:80]!r}.\n"
-            f"Name its columns in a header row: {NAME_THEM}."
+            f"Name its columns in a header row: {NAME_THEM}. Or say which of yours is which, as "
+            "with `columns.stimulus=NAME`."
         )
     return header
 
@@ -104,7 +105,7 @@ def _read(source: Source, options: ImportOptions, account: Account) -> Table:
 
 
 def _add_from_names(tables: list[Table]) -> None:
-    """The session, run and imagery that the files' names give."""
+    """The session, run and condition that the files' names give."""
     for ours, pattern in ENTITIES.items():
         found = [pattern.search(table.name) for table in tables]
         if all(found) and (len(tables) > 1 or "onset" in tables[0].columns):
@@ -116,7 +117,7 @@ def _add_from_names(tables: list[Table]) -> None:
         parts = distinct_parts(table.name for table in tables)
         for table in tables if len(runs) < len(tables) else []:
             table.columns["run"] = [f"{parts[table.name]}/{table.columns['run'][0]}"] * len(table)
-    if conditions := imagery_in([table.name for table in tables]):
+    if conditions := conditions_in([table.name for table in tables]):
         for table, condition in zip(tables, conditions, strict=True):
             table.columns.setdefault("condition", [condition] * len(table))
 

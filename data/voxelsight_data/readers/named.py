@@ -7,15 +7,25 @@ import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.regions import area_of
 from voxelsight.schemas.wording import counted
 from voxelsight_data.account import Account
 from voxelsight_data.arrays import Container
 from voxelsight_data.columns import COLUMNS, NAME_LISTS, Columns, column_key, is_image
-from voxelsight_data.labels import ENTITIES, SPLITS, distinct_parts, hemisphere, side_of
+from voxelsight_data.labels import ENTITIES, distinct_parts, hemisphere, side_of
 from voxelsight_data.ordering import natural
-from voxelsight_data.pairing import NO_STIMULUS, are_numbers, by_number
+from voxelsight_data.pairing import NO_STIMULUS, are_numbers, as_permutation, by_number
 from voxelsight_data.pictures import ImageArrays
-from voxelsight_data.readers.regions import regions_in
+from voxelsight_data.readers.parts import (
+    by_cell,
+    by_run,
+    by_side,
+    cell_of_runs,
+    group_of,
+    leaf_of,
+    shared_out,
+)
+from voxelsight_data.readers.regions import ATLAS, regions_in
 from voxelsight_data.recording import Recording, from_arrays, from_matrix
 from voxelsight_data.roles import REST, find_roles
 from voxelsight_data.splitting import may_split
@@ -28,49 +38,20 @@ IMAGES = ("images", "stimuli", "prior")
 MORE_IMAGES = ("stim", "stims", "stimulus", "image", "img", "imgs", "pictures")
 # Only these describe nothing but trials. A `label` may as well be a voxel's.
 TELLING = {"stimulus", "split", "session", "run", "onset"}
-SIDE = "|".join(sorted(SPLITS, key=len, reverse=True))
-SIDE_IN_NAME = re.compile(rf"(?i:^({SIDE}))(?:_|(?=[A-Z]))|(?:_|(?<=[a-z])(?=[A-Z]))(?i:({SIDE}))$")
-
-
-def _leaf(name: str) -> str:
-    return name.rpartition("/")[2].casefold()
-
-
-def _group(name: str) -> str:
-    """`data/` for `data/betas`."""
-    return name[: name.rfind("/") + 1]
-
-
-def _by_side(file: Container, usual: tuple[str, ...]) -> Container:
-    """With `betas_train` as `train/betas`, if the responses come in such parts."""
-    arrays = {}
-    for name, array in file.arrays.items():
-        group, leaf = _group(name), name.rpartition("/")[2]
-        if found := SIDE_IN_NAME.search(leaf):
-            group, leaf = f"{group}{found[1] or found[2]}/", SIDE_IN_NAME.sub("", leaf, count=1)
-        arrays[name] = group + leaf, array
-    moved = [new for name, (new, _) in arrays.items() if new != name and _leaf(new) in usual]
-    if not moved:
-        return file
-    if not any(side_of(name) == "train" for name in moved):  # `betas` beside `betas_test`
-        twins = {_leaf(new) for name, (new, _) in arrays.items() if new != name}
-        for name, (new, array) in arrays.items():
-            if new == name and _leaf(name) in twins:
-                arrays[name] = f"{_group(name)}train/{name.rpartition('/')[2]}", array
-    return Container(file.source, dict(arrays.values()))
 
 
 def _response_arrays(file: Container, usual: tuple[str, ...], options: ImportOptions) -> list[str]:
-    """One, or several whose groups name their runs, sessions, hemispheres or sides of the split."""
-    named = [name for name in file.arrays if _leaf(name) in usual]
-    if len(named) > 1 and len(set(map(_leaf, named))) == 1:
-        groups = distinct_parts(map(_group, named)).values()
+    """One, or several whose groups name their runs, sessions, regions or sides of the split."""
+    named = [name for name in file.arrays if leaf_of(name) in usual]
+    if len(named) > 1 and len(set(map(leaf_of, named))) == 1:
+        groups = distinct_parts(map(group_of, named)).values()
         if options.subject and options.subject in groups:
             return [named[list(groups).index(options.subject)]]
         if all(
             side_of(group)
             or hemisphere(f"{group}/")
-            or any(p.search(f"{name}") for p in ENTITIES.values())
+            or area_of(group)
+            or any(p.search(name) for p in ENTITIES.values())
             for group, name in zip(groups, named, strict=True)
         ) and not any(re.search(r"(?i)sub|^s\d", group) for group in groups):
             return named
@@ -79,11 +60,11 @@ def _response_arrays(file: Container, usual: tuple[str, ...], options: ImportOpt
 
 def _beside(file: Container, chosen: str) -> list[str]:
     """The arrays that may describe `chosen`, the nearest first: none beside other responses."""
-    home = _group(chosen)
-    rivals = {_group(name) for name in file.arrays if _leaf(name) == _leaf(chosen)}
+    home = group_of(chosen)
+    rivals = {group_of(name) for name in file.arrays if leaf_of(name) == leaf_of(chosen)}
     foreign = tuple(group for group in rivals if not home.startswith(group))
     names = [name for name in file.arrays if name != chosen and not name.startswith(foreign)]
-    return sorted(names, key=lambda name: (_group(name) != home, not name.startswith(home)))
+    return sorted(names, key=lambda name: (group_of(name) != home, not name.startswith(home)))
 
 
 def _sides_by_index(file: Container, names: list[str], trials: int) -> list[str] | None:
@@ -91,7 +72,7 @@ def _sides_by_index(file: Container, names: list[str], trials: int) -> list[str]
     lists = {
         name: file.arrays[name].whole().ravel()
         for name in names
-        if side_of(name.removeprefix(_group(name)))
+        if side_of(name.removeprefix(group_of(name)))
         and file.arrays[name].numeric
         and file.arrays[name].length(trials)
     }
@@ -100,7 +81,7 @@ def _sides_by_index(file: Container, names: list[str], trials: int) -> list[str]
         return None
     file.used.update(lists)
     sides = np.array(
-        [side_of(name.removeprefix(_group(name))) for name, own in lists.items() for _ in own]
+        [side_of(name.removeprefix(group_of(name))) for name, own in lists.items() for _ in own]
     )
     return [str(side) for side in sides[np.argsort(every)]]
 
@@ -120,6 +101,7 @@ def _own_table(
 ) -> tuple[Table | None, set[str]]:
     """What the arrays `names` say of so many trials, and which of them do."""
     found = _columns(file, names, trials)
+    texts = {header for header, (name, _) in found.items() if not file.arrays[name].numeric}
     given: Columns = {header: cells for header, (_, cells) in found.items()}
     if "split" not in given and (sides := _sides_by_index(file, names, trials)):
         given["split"] = sides
@@ -128,7 +110,9 @@ def _own_table(
         header: cells
         for header, cells in table.given.items()
         if header in {*table.headers.values(), *options.columns.values()}
+        or (header in texts and not ATLAS.fullmatch(column_key(header)))  # perhaps images' names
         or may_split(header, cells[0])
+        or as_permutation(cells) not in (None, list(range(trials)))
     }
     if not given:
         return None, set()
@@ -158,8 +142,10 @@ def _image_names(file: Container, names: list[str], table: Table | None) -> tupl
 def _image_array(file: Container, names: list[str], options: ImportOptions) -> str | None:
     if options.images_array in file.arrays:
         return options.images_array
-    for leaf in [_leaf(options.images_array)] if options.images_array else IMAGES[:2] + MORE_IMAGES:
-        for name in (name for name in names if _leaf(name) == leaf and file.arrays[name].numeric):
+    for leaf in (
+        [leaf_of(options.images_array)] if options.images_array else IMAGES[:2] + MORE_IMAGES
+    ):
+        for name in (name for name in names if leaf_of(name) == leaf and file.arrays[name].numeric):
             shape = file.arrays[name].shape
             if not file.arrays[name].length() and (len(shape) > 2 or flat_axes(shape)):
                 return name
@@ -258,13 +244,19 @@ def read(
 ) -> list[Recording]:
     """The file's responses, in several parts if it has them so."""
     asked = options.responses_array  # `X` stands for `X_train` and `X_test` too
-    usual = () if asked in file.arrays else (asked.casefold(),) if asked else RESPONSES
-    file = _by_side(file, usual)
+    usual: tuple[str, ...] = (leaf_of(asked),) if asked else RESPONSES
+    if cell := cell_of_runs(file, usual, IMAGES + MORE_IMAGES):
+        account.note(f"Each of the cells of {file.label(cell)} was read as a run.")
+        file, usual = by_cell(file, cell), (leaf_of(cell),)
+    elif asked in file.arrays:
+        usual = ()
+    file = by_side(by_run(file, usual), usual)
     chosen = _response_arrays(file, usual, options)
+    chosen.sort(key=lambda own: (side_of(own) == "test", natural(own)))
+    file = shared_out(file, chosen)
     names = {
         own: f"{file.source.name}/{own}" if len(chosen) > 1 else file.source.name for own in chosen
     }
-    chosen.sort(key=lambda own: (side_of(own) == "test", natural(own)))
     parts = [_read_one(file, own, names[own], wants_images, options, account) for own in chosen]
     file.leave_the_rest(account)
     return parts

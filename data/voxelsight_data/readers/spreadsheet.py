@@ -29,6 +29,7 @@ NOT_VOXELS = re.compile(
     r"fd|framewise|dvars|motion|trans|rot|is|total|sum|mean|average)\b|^([xyzijk]|voxel|vertex)$"
 )
 VOXEL_WORDS = {"", "v", "vox", "voxel", "vertex", "vtx", "x", "beta", "unit", "neuron", "feature"}
+ACRONYM = re.compile(r"([lr]h?[\W_])?[a-z]{0,2}[A-Z]{2,}[a-z+]?([\W_]*(v|vox|voxel)?\d+)?")
 FAMILY = 8  # so many columns that start with one word are voxels, whatever the word
 
 
@@ -64,6 +65,11 @@ def _named_voxels(header: list[str], numeric: list[int], chosen: set[str]) -> li
     }
     stems = {place: next((w for w in own if not w.isdigit()), "") for place, own in names.items()}
     sizes = Counter(stems.values())
+    # Beside FFA or V1_012, a column such as MT or MT_003 is of a region that we do not know.
+    titles = [header[place] for place in names]
+    has_areas = any(
+        _region(own) or (area_of(own) and not re.fullmatch(r"V\d", own)) for own in titles
+    )
     families = [
         place
         for place, stem in stems.items()
@@ -72,6 +78,7 @@ def _named_voxels(header: list[str], numeric: list[int], chosen: set[str]) -> li
         or (stem in VOXEL_WORDS and any(word.isdigit() for word in names[place]))
         or _region(header[place])
         or area_of(header[place])
+        or (has_areas and ACRONYM.fullmatch(header[place]) and not NOT_VOXELS.search(stem))
     ]
     families = [p for p in families if names[p][-1] != "id" and names[p] != ["voxel"]]
     uses = Counter(word for own in names.values() for word in set(own))
@@ -161,8 +168,7 @@ def read(source: Source, options: ImportOptions, account: Account) -> Recording:
     rows = [(line, [cells[p] if p < len(cells) else "" for p in others]) for line, cells in body]
     names = [header[place] if header else f"column {place + 1}" for place in others]
     table = from_rows(name, names, rows, options)
-    if not (table.columns or rois or split_columns(table)):
-        account.leave("column", list(table.given), name)
-        return recording
+    if not (table.columns or rois or split_columns(table)):  # the rows may yet be voxels
+        return replace(recording, table=table if table.given else None)
     table = replace(table, roles=find_roles(table, options.catch_trials))
     return replace(recording, table=table if table.given else None, rois=rois, turned=None)
