@@ -5,7 +5,7 @@ from dataclasses import replace
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
-from voxelsight_data.columns import NO_COLUMN, column_key
+from voxelsight_data.columns import NAME_LISTS, NO_COLUMN, column_key
 from voxelsight_data.conditions import conditions_in
 from voxelsight_data.labels import ENTITIES, distinct_parts, sides_in
 from voxelsight_data.matcher import Listing, Matcher
@@ -14,7 +14,7 @@ from voxelsight_data.readers.nsd import SESSION
 from voxelsight_data.recording import Recording
 from voxelsight_data.stimuli import find_stimuli, with_names_found
 from voxelsight_data.table import Table
-from voxelsight_data.unnamed import pair_unnamed, without_false_rests
+from voxelsight_data.unnamed import pair_unnamed, without_doubt, without_false_rests
 
 FILE_NAMES = "file names"
 
@@ -111,6 +111,9 @@ def list_trials(given: Table | None, matcher: Matcher) -> Listing:
         listing = Listing(table, responses, [NO_IMAGE] * len(table))
     elif shown:
         listing = Listing(table, responses, shown)
+        is_list = not given and table.headers.get("stimulus", "").casefold() in NAME_LISTS
+        if is_list and shown == list(range(len(pictures.names))):  # perhaps of images, not trials
+            listing = without_doubt(listing, matcher)
     elif "stimulus" in table.columns:
         roles = [
             own_role or ("" if role == "rest" else role)

@@ -20,16 +20,23 @@ from voxelsight_data.table import DROPPED, Table
 
 def with_names_found(table: Table, pictures: Pictures) -> Table:
     """With a column of any header as `stimulus`, if it holds the images' names."""
-    if pictures.numbered or "stimulus" in table.columns:
+    if "stimulus" in table.columns or not (header := _naming_column(table, pictures)):
         return table
+    columns, headers = {"stimulus": table.given[header]}, {"stimulus": header}
+    return replace(table, columns=table.columns | columns, headers=table.headers | headers)
+
+
+def _naming_column(table: Table, pictures: Pictures) -> str | None:
+    """The first that holds the names of image files, without their endings."""
+    if pictures.numbered:
+        return None
     stems = {bare(name.rpartition("/")[2]).casefold() for name in pictures.names}
     for header, cells in table.given.items():
         shown = (cell for cell, role in zip(cells, table.roles, strict=True) if role not in DROPPED)
         names = {cell.casefold() for cell in shown if cell}
         if len(names) > 1 and names <= stems and not are_numbers(names):
-            headers = table.headers | {"stimulus": header}
-            return replace(table, columns=table.columns | {"stimulus": cells}, headers=headers)
-    return table
+            return header
+    return None
 
 
 def _in_folders(cells: list[str], table: Table, pictures: Pictures) -> list[str]:
@@ -79,7 +86,7 @@ def find_stimuli(table: Table, pictures: Pictures, options: ImportOptions) -> li
     has_names = not pictures.numbered and options.count_from is None
     if has_names and are_numbers(cells) and "stimulus" not in options.columns:
         # A number is a guess at a file's place. Its name, in a column beside it, is none.
-        named = image_columns(table.given)
+        named = image_columns(table.given) or list(filter(None, [_naming_column(table, pictures)]))
         if len(named) == 1 and len(set(table.given[named[0]])) >= len(set(cells)):
             cells, table.headers["stimulus"] = table.given[named[0]], named[0]
     cells = ["" if role in DROPPED else c for c, role in zip(cells, table.roles, strict=True)]

@@ -7,15 +7,18 @@ import numpy as np
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
-from voxelsight_data.columns import TRIAL_NUMBER, column_key
+from voxelsight_data.arrays import text
+from voxelsight_data.columns import TRIAL_NUMBER, Columns, column_key
 from voxelsight_data.labels import training_first
 from voxelsight_data.matcher import Listing, Matcher
 from voxelsight_data.matching import find_facets, match
 from voxelsight_data.pairing import as_permutation, match_stimuli
 from voxelsight_data.pictures import Pictures
+from voxelsight_data.recording import Recording
 from voxelsight_data.splitting import split_columns
 from voxelsight_data.table import DROPPED, Table
 
+OUTER = ("first column", "last column")
 TRAINING_FIRST = "training images, and then the tests"
 
 
@@ -44,18 +47,28 @@ def without_false_rests(listing: Listing, pictures: Pictures) -> Listing:
     return replace(listing, table=replace(table, roles=roles))
 
 
+def _outer_columns(listing: Listing, recording: Recording) -> Columns:
+    """A bare matrix's first and last column, if either begins with whole numbers."""
+    if recording.raw or recording.grid:
+        return {}
+    start = recording.blocks[0].read(0, min(8, recording.blocks[0].trials))[:, [0, -1]]
+    if not (start == np.round(start.astype(float))).all(0).any():
+        return {}
+    values = np.concatenate([piece[:, [0, -1]] for piece in recording.pieces()])[listing.responses]
+    return {name: list(map(text, own)) for name, own in zip(OUTER, values.T.tolist(), strict=True)}
+
+
 def _numbering_columns(listing: Listing, matcher: Matcher) -> dict[str, list[int]]:
     """The columns that hold each image's number once, and each row's image according to them."""
-    rows = [row for row, place in enumerate(listing.shown) if place != NO_IMAGE]
-    found = {}
-    for header, cells in listing.table.given.items():
-        if "stimulus" not in matcher.options.columns and not TRIAL_NUMBER.fullmatch(
-            column_key(header)
-        ):
+    if "stimulus" in matcher.options.columns:
+        return {}
+    rows, found = np.flatnonzero(np.array(listing.shown) != NO_IMAGE), {}
+    for header, cells in (listing.table.given | _outer_columns(listing, matcher.recording)).items():
+        places = as_permutation([cells[row] for row in rows])
+        if places and places != sorted(places) and not TRIAL_NUMBER.fullmatch(column_key(header)):
             shown = np.array(listing.shown)
-            if (places := as_permutation([cells[row] for row in rows])) is not None:
-                shown[rows] = places
-                found[header] = shown.tolist()
+            shown[rows] = places
+            found[header] = shown.tolist()
     return found
 
 
@@ -68,7 +81,7 @@ def _training_first(listing: Listing, matcher: Matcher) -> list[int]:
     return listing.shown
 
 
-def _without_doubt(listing: Listing, matcher: Matcher) -> Listing:
+def without_doubt(listing: Listing, matcher: Matcher) -> Listing:
     """Images in turn are a guess, which a column of their numbers or their folders may dispute."""
     table, rivals = listing.table, _numbering_columns(listing, matcher)
     if matcher.options.file_order == "names":
@@ -89,10 +102,12 @@ def _without_doubt(listing: Listing, matcher: Matcher) -> Listing:
         )
     if best is None:
         header = list(ways)[1]
+        remedy = f"Say so with `columns.stimulus={column_key(header)}`"
+        if header in OUTER:
+            remedy = "Give it as the stimulus column of `trials`"
         raise InputError(
-            f"The {header} of {table.name} could number the trials' images.\nSay so with "
-            f"`columns.stimulus={column_key(header)}`, or pair trials and images in turn with "
-            "`columns.stimulus=none`."
+            f"The {header} of {table.name} could number the trials' images.\n{remedy}, or pair "
+            "trials and images in turn with `columns.stimulus=none`."
         )
     matcher.account.note(
         f"The responses predict the images only when paired by the {best}, so that was taken."
@@ -114,4 +129,4 @@ def _by_order(table: Table, responses: list[int], has_table: bool, matcher: Matc
 
 
 def pair_unnamed(table: Table, responses: list[int], has_table: bool, matcher: Matcher) -> Listing:
-    return _without_doubt(_by_order(table, responses, has_table, matcher), matcher)
+    return without_doubt(_by_order(table, responses, has_table, matcher), matcher)

@@ -151,6 +151,37 @@ def test_an_array_that_may_number_the_images(study):
         assert (dataset.images[dataset.trials.stimulus][..., 0] == shown).all()
 
 
+def test_a_first_column_that_numbers_the_images(study):
+    images = study.matrix("images.npy", STACK)
+    assert_right(study.load(study.matrix(responses=np.column_stack([ORDER, RESPONSES])), images))
+    with pytest.raises(InputError, match="The first column of"):
+        study.load(study.matrix(responses=np.column_stack([ORDER, NOISE])), images)
+
+
+@pytest.mark.parametrize("ending", ["", ".png"])
+@pytest.mark.parametrize("of_trials", [False, True])
+def test_names_beside_numbers_are_of_the_images_or_of_the_trials(study, ending, of_trials):
+    images = study.photos([f"p{place + 1}.png" for place in ORDER])
+    study.photos(["p0.png"], IMAGES[:1] * 0)  # never shown
+    names = [f"p{place + 1}{ending}" for place in (ORDER if of_trials else range(TRIALS))]
+    file = study.npz("data.npz", responses=RESPONSES, stimulus=ORDER, image_names=names)
+    assert_right(study.load(file, images))
+
+
+def test_a_list_of_images_beside_their_order(study):
+    names = [f"p{place}.png" for place in range(TRIALS)]
+    file = mat(study, betas=RESPONSES, filenames=cell(names), order=ORDER + 1)
+    assert_right(study.load(file, study.photos(names, STACK)))
+
+
+def test_the_names_of_images_are_no_column_of_the_trials(study):
+    names = [f"{SPLIT[row]}_{row}" for row in np.argsort(ORDER)]
+    arrays = {"stimulus": ORDER, "images": STACK, "image_names": names}
+    assert_right(study.load(study.npz("data.npz", responses=RESPONSES, **arrays)))
+    assert not study.summary["unused"]
+    assert not study.summary["notes"]
+
+
 def test_one_matrix_for_folders_of_training_and_test_images(study):
     images = study.photos([f"{side}/{row}.png" for row, side in enumerate(SPLIT)])
     assert_right(study.load(study.matrix(), images), split=True)

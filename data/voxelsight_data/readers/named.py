@@ -157,6 +157,31 @@ def _name_in_turn(stimuli: list[str], images: int) -> bool:
     return len(stimuli) == images and all(stimuli) and not are_numbers(stimuli)
 
 
+def _are_of_trials(listed: list[str], numbers: list[str]) -> bool:
+    """Whether names stand each beside its trial's number, rather than list the images."""
+    if len(listed) != len(numbers):
+        return False
+    is_ranked = sorted(listed, key=natural) == [
+        listed[place] for place in np.argsort(as_permutation(numbers) or range(len(numbers)))
+    ]
+    return len(set(listed)) < len(listed) or (is_ranked and len(set(numbers)) == len(numbers))
+
+
+def _with_names(table: Table, header: str, listed: list[str], options: ImportOptions) -> Table:
+    """With each trial's name under `header`, from the list that its stimulus's number counts in."""
+    cells = table.columns["stimulus"]
+    if not _are_of_trials(listed, cells):
+        first = table.count_from if options.count_from is None else options.count_from
+        places = by_number(set(cells) - NO_STIMULUS, len(listed), header, table.name, first)
+        listed = [listed[places[cell]] if cell in places else "" for cell in cells]
+    table = replace(table, given=table.given | {header: listed})
+    if not any(map(is_image, listed)):  # they may name no files
+        return table
+    given = {own: cells for own, cells in table.given.items() if own != table.headers["stimulus"]}
+    columns, headers = table.columns | {"stimulus": listed}, table.headers | {"stimulus": header}
+    return replace(table, columns=columns, given=given, headers=headers)
+
+
 def _with_stimuli(
     recording: Recording,
     file: Container,
@@ -168,6 +193,7 @@ def _with_stimuli(
     """With the file's own images, and with names for stimuli that it gives by number."""
     table = recording.table
     source, listed = _image_names(file, names, table)
+    header = source.rpartition("/")[2]
     if images:
         counts = image_counts(table, {own.trials for own in (recording, recording.turned) if own})
         pictures = ImageArrays(
@@ -176,18 +202,16 @@ def _with_stimuli(
         if len(listed) == len(pictures.names):
             pictures.names = listed
             file.used.add(source)
+            if table:  # as many as the trials, they would pass for a column
+                table = replace(table, given={h: c for h, c in table.given.items() if h != header})
         elif table and _name_in_turn(cells := table.cells("stimulus"), len(pictures.names)):
             table = replace(table, columns=table.columns | {"stimulus": pictures.names})
             pictures.names, table.count_from = cells, 0
         return replace(recording, table=table, pictures=pictures)
-    if table and any(map(is_image, listed)) and are_numbers(cells := table.cells("stimulus")):
-        first = table.count_from if options.count_from is None else options.count_from
-        places = by_number(set(cells) - NO_STIMULUS, len(listed), source, table.name, first)
-        stimuli = [listed[places[cell]] if cell in places else "" for cell in cells]
+    is_list = any(map(is_image, listed)) or header.casefold() in NAME_LISTS
+    if table and is_list and are_numbers(table.cells("stimulus")):
         file.used.add(source)
-        return replace(
-            recording, table=replace(table, columns=table.columns | {"stimulus": stimuli})
-        )
+        return replace(recording, table=_with_names(table, header, listed, options))
     return recording
 
 
