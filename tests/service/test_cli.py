@@ -81,12 +81,12 @@ def test_run_then_reconstruct_new_trials_with_each_model(service, subject_file, 
                 found["model"],
                 tmp_path / "new.npy",
                 "--out",
-                tmp_path / "new",
+                tmp_path / method,
                 "--json",
             )
         )
-        assert (tmp_path / "new" / method / "0.png").exists()
-    again, first = np.load(tmp_path / "new/ridge.npy")[0], np.load(tmp_path / "out/ridge.npy")[5]
+        assert (tmp_path / method / method / "0.png").exists()
+    again, first = np.load(tmp_path / "ridge/ridge.npy")[0], np.load(tmp_path / "out/ridge.npy")[5]
     assert np.abs(again.astype(int) - first).max() <= 1
 
     elsewhere = answer(
