@@ -1,5 +1,6 @@
 """Each row's image, from the column that names it and from the columns beside that."""
 
+from collections import Counter
 from dataclasses import replace
 
 from voxelsight.schemas.options import ImportOptions
@@ -39,13 +40,18 @@ def _naming_column(table: Table, pictures: Pictures) -> str | None:
     return None
 
 
+def _likeliest_first(table: Table) -> list[list[str]]:
+    """The columns that may name an image's folder. A subject's answers may name them too."""
+    return [*table.columns.values(), *table.given.values()]
+
+
 def _in_folders(cells: list[str], table: Table, pictures: Pictures) -> list[str]:
     """Names that several folders share, behind the folder that another column gives."""
     leaves = [bare(name.rpartition("/")[2]).casefold() for name in pictures.names]
     if len(set(leaves)) == len(leaves) or any("/" in cell or "\\" in cell for cell in cells):
         return cells
     folders = {folder for name in pictures.names for folder in path_parts(name)[0][-1:]}
-    for others in table.given.values():
+    for others in _likeliest_first(table):
         named = {other.casefold() for cell, other in zip(cells, others, strict=True) if cell}
         if len(named) > 1 and named <= folders:
             return [cell and f"{other}/{cell}" for cell, other in zip(cells, others, strict=True)]
@@ -56,27 +62,20 @@ def _within_groups(
     cells: list[str], table: Table, pictures: Pictures, first: int | None
 ) -> list[int] | None:
     """Each row's image, where numbers start again in each folder or file that a column names."""
-    if len(set(pictures.origins)) < 2:
-        return None
-    for others in table.given.values():
-        pairs = {
-            (other, cell)
-            for other, cell in zip(others, cells, strict=True)
-            if cell not in NO_STIMULUS
-        }
-        if len(pairs) == len({cell for _, cell in pairs}):
+    labels = set(cells) - NO_STIMULUS
+    first = 0 if first is None and "0" in labels else first
+    for column in _likeliest_first(table):
+        pairs = {pair for pair in zip(column, cells, strict=True) if pair[1] in labels}
+        groups = len(pairs) > len(labels) and mentions(pictures.origins, {own for own, _ in pairs})
+        if not groups or len(labels) > max(Counter(groups).values()):
             continue
-        if groups := mentions(pictures.origins, {other for other, _ in pairs}):
-            first = 0 if first is None and "0" in cells else first
-            places: dict[tuple[str, str], int] = {}
-            for group in {other for other, _ in pairs}:
-                rows = [row for row, own in enumerate(groups) if own == group]
-                labels = {cell for other, cell in pairs if other == group}
-                found = by_number(
-                    labels, len(rows), f"{pictures.label}'s {group}", table.name, first
-                )
-                places |= {(group, label): rows[place] for label, place in found.items()}
-            return [places.get(pair, NO_IMAGE) for pair in zip(others, cells, strict=True)]
+        places: dict[tuple[str, str], int] = {}
+        for group in {own for own, _ in pairs}:
+            rows = [row for row, own in enumerate(groups) if own == group]
+            numbers = {cell for own, cell in pairs if own == group}
+            found = by_number(numbers, len(rows), f"{pictures.label}'s {group}", table.name, first)
+            places |= {(group, number): rows[place] for number, place in found.items()}
+        return [places.get(pair, NO_IMAGE) for pair in zip(column, cells, strict=True)]
     return None
 
 

@@ -205,7 +205,18 @@ def test_numbers_that_start_again_in_each_category(study, as_arrays):
         images = [study.matrix(f"{kind}.npy", IMAGES[kind == KINDS]) for kind in ("cat", "tool")]
     else:
         images = study.photos([f"{k}/{k}_{n}.png" for k, n in zip(KINDS, numbers, strict=True)])
-    assert_right(study.usual(images=images, trials=study.csv(stimulus=numbers, category=KINDS)))
+    trials = study.csv(stimulus=numbers, answer=KINDS[::-1], category=KINDS)
+    assert_right(study.usual(images=images, trials=trials))
+
+
+def test_answers_that_name_categories_do_not_restart_the_numbers(study):
+    images = [
+        study.matrix(f"{k}.npy", IMAGES[own])
+        for k, own in zip(("cat", "tool"), HALVES, strict=True)
+    ]
+    trials = study.csv(stimulus=[*range(TRIALS)] * 2, answer=[*KINDS, *KINDS[::-1]])
+    dataset = study.load(study.matrix(responses=np.tile(RESPONSES, (2, 1))), images, trials)
+    assert trials_in(dataset) == [*range(TRIALS)] * 2
 
 
 def test_maps_named_after_images_that_each_run_shows(study):
