@@ -15,15 +15,18 @@ from voxelsight_data.dataset import Array
 from voxelsight_data.recording import Recording
 from voxelsight_data.writing import read_pieces, write_npy
 
+FEWEST_VOXELS = 20  # for a trial of zeros to be no measurement
+
 
 @dataclass(frozen=True)
 class Cleaned:
-    """Boolean masks of what was kept, and of why a voxel was not."""
+    """Boolean masks of what was kept, and of why a trial or a voxel was not."""
 
     trials: Array
     voxels: Array
     nan_voxels: Array
     label_columns: Array
+    empty: Array  # the trials that are zero in every voxel
 
 
 def _extremes(raw: Path, kept: Array) -> tuple[Array, Array]:
@@ -34,6 +37,13 @@ def _extremes(raw: Path, kept: Array) -> tuple[Array, Array]:
             if len(piece := piece if kept[rows].all() else piece[kept[rows]]):
                 low, high = np.minimum(low, piece.min(0)), np.maximum(high, piece.max(0))
     return low, high
+
+
+def _are_zero(piece: Array) -> Array:
+    """Which rows hold nothing but 0, beside any NaN. A fit leaves those where it had no event."""
+    zero: Array = np.fmax.reduce(piece, 1) == 0
+    zero[zero] = np.fmin.reduce(piece[zero], 1) == 0
+    return zero
 
 
 def _labels_at_the_edges(raw: Path, varying: Array, low: Array) -> Array:
@@ -100,19 +110,24 @@ def write_responses(
     limits.check(recording.name, len(wanted) * voxels, limits.VALUES, "values")
     is_wanted, in_file = np.isin(np.arange(recording.trials), wanted), np.argsort(wanted)
 
+    zeros = []
+
     def source() -> Iterator[Array]:
         done = 0
         for piece in recording.pieces():
             own = is_wanted[done : done + len(piece)]
-            yield piece if own.all() else piece[own]
             done += len(piece)
+            zeros.append(_are_zero(piece)[own])
+            yield piece if own.all() else piece[own]
             monitor.progress(done / len(is_wanted), "reading responses")
 
     write_npy(raw, (len(wanted), voxels), np.float32, source())
-    sound = np.ones(len(wanted), bool)
+    empty = np.concatenate(zeros)
+    empty &= not (is_new or empty.all() or voxels < FEWEST_VOXELS)
+    sound = ~empty
     low, high = _extremes(raw, sound)
     if not (np.isfinite(low) & np.isfinite(high)).all():
-        sound = _sound_trials(raw, np.array(sides)[in_file])
+        sound &= _sound_trials(raw, np.array(sides)[in_file])
         low, high = (low, high) if sound.all() else _extremes(raw, sound)
     finite = np.isfinite(low) & np.isfinite(high)
     usable, labels = finite if is_new else finite & (high > low), np.zeros(voxels, bool)
@@ -134,4 +149,4 @@ def write_responses(
     else:
         pieces = (piece[sound[own]].compress(usable, 1) for own, piece in read_pieces(raw))
         write_npy(path, shape, np.float32, pieces)
-    return Cleaned(sound[places], usable, ~finite, labels)
+    return Cleaned(sound[places], usable, ~finite, labels, empty[places])

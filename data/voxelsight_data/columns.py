@@ -10,6 +10,7 @@ from voxelsight_data.labels import SPLITS, plain
 
 Columns = dict[str, list[str]]
 NAME_LISTS = ("stimulus_names", "stim_names", "image_names", "image_files", "filenames", "files")
+KEEPING = ("include", "included", "keep", "good_trial", "is_good", "usable")  # `exclude`'s opposite
 # Our name for a column, and the names that it goes by, the most trusted first.
 COLUMNS = {
     "stimulus": (
@@ -25,11 +26,19 @@ COLUMNS = {
     "condition": ("condition", "conditions"),
     "trial_type": ("trial_type",),
     "onset": ("onset", "onsets", "onset_time"),
+    "exclude": (
+        "exclude", "excluded", "is_excluded", "exclude_trial", "bad", "is_bad", "bad_trial",
+        "bad_trials", "outlier", "is_outlier", "motion_outlier", "rejected", "discard", *KEEPING,
+    ),
 }  # fmt: skip
 LIKE_STIMULUS = re.compile(
     r"(stim(ulus)?|image|img|pic(ture)?|photo)(id|idx|index|no|nr|num(ber)?|name|file(name)?|path)s?"
 )
 TRIAL_NUMBER = re.compile(r"trial(n|no|nr|num(ber)?|idx|index)?")
+# As E-Prime's `Stim.OnsetTime` and PsychoPy's `image.started`.
+LIKE_ONSET = re.compile(
+    r"(stim(ulus)?|image|img|pic(ture)?|trial)(display)?(onset|start(ed)?)(time)?(m?s)?|onsetm?s"
+)
 MISSING = {"", "n/a", "na", "<na>", "nan", "none", "null", "#n/a", "-"}
 # Excel writes true and false in its own language.
 YES = ("1", "1.0", "1,0", "true", "t", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar")
@@ -56,6 +65,13 @@ def truths(cells: Sequence[str]) -> list[bool | None] | None:
     if set(meaning.values()) == {True} and not all(cells):
         meaning[""] = False
     return [meaning.get(cell) for cell in cells] if set(meaning.values()) == {True, False} else None
+
+
+def exclusions(header: str, cells: Sequence[str]) -> list[str]:
+    """`yes` for each trial that a column such as `bad` or `include` leaves out, and else blank."""
+    if column_key(header) in map(column_key, KEEPING):
+        return ["" if cell.casefold() in YES else "yes" for cell in cells]
+    return ["" if cell.casefold() in ("", *NO) else "yes" for cell in cells]
 
 
 def is_image(cell: str) -> bool:
@@ -93,6 +109,10 @@ def find_columns(name: str, given: Columns, chosen: Mapping[str, str]) -> dict[s
         test = all if "split" in chosen else any
         if not test(cell.casefold() in SPLITS for cell in given[found["split"]] if cell):
             del found["split"]
+    if "exclude" in found and "exclude" not in chosen:  # an `outlier` may as well be a score
+        marks = {cell.casefold() for cell in given[found["exclude"]]} - {""}
+        if not marks or marks - TRUTHS.keys():
+            del found["exclude"]
     if "stimulus" not in found and "stimulus" not in chosen and (named := image_columns(given)):
         if any(given[header] != given[named[0]] for header in named):
             raise InputError(

@@ -103,6 +103,21 @@ def _named_after_images(parts: list[Recording], pictures: Pictures) -> list[Reco
     return [replace(part, table=own, turned=None) for part, own in zip(parts, tables, strict=True)]
 
 
+def _with_repeats(part: Recording, is_alone: bool, pictures: Pictures | None) -> Recording:
+    """With its stimuli, if nothing but the number of images could say what its axes are."""
+    stimuli = part.trials // part.repeats
+    if not (is_alone and pictures and len(pictures.names) == stimuli != len(part.ids)):
+        raise InputError(
+            f"{part.name} has the shape {stimuli, part.repeats, len(part.ids)}, which is read as "
+            "(stimuli, repeats, voxels) only with an image for each stimulus and no table.\n"
+            "Give it as (trials, voxels), as `array.reshape(-1, array.shape[-1])` does in NumPy, "
+            "with a row of `trials` for each. Give volumes as (x, y, z, trials)."
+        )
+    numbers = [str(trial // part.repeats) for trial in range(part.trials)]
+    names = numbers if pictures.numbered else [pictures.names[int(own)] for own in numbers]
+    return replace(part, table=Table(part.name, {"stimulus": names}, count_from=0))
+
+
 def _leave_labels_of_voxels(parts: list[Recording], whole: Recording, account: Account) -> None:
     """What would have described a matrix's trials, had it been the other way round."""
     taken = whole.table.given if whole.table else {}
@@ -130,14 +145,20 @@ def read_uploads(uploads: Uploads, options: ImportOptions, scratch: Scratch) -> 
     pictures = next((part for part in found if not isinstance(part, Recording)), None)
     if uploads.images:
         sizes = {sum(p.trials for p in parts), sum((p.turned or p).trials for p in parts)}
+        sizes |= {parts[0].trials // parts[0].repeats}
         counts = image_counts(table or parts[0].table, sizes)
         pictures = read_pictures(uploads.images, options, scratch, counts)
 
+    if repeated := next((part for part in parts if part.repeats > 1), None):
+        is_alone = len(parts) == 1 and not (table or repeated.table)
+        parts = [_with_repeats(repeated, is_alone, pictures or repeated.pictures)]
+        scratch.account.note(f"{repeated.name} was read as (stimuli, repeats, voxels).")
     if pictures and "stimulus" not in options.columns:
         parts = [_with_own_names(part, pictures) for part in parts]
         parts = parts if table else _named_after_images(parts, pictures)
     fits_mask = partial(masks.fits, uploads.mask, scratch)
-    recording = arrange(parts, *_counts(parts, table, pictures), fits_mask, options)
+    given = [file.name for file in unpacked]
+    recording = arrange(parts, given, *_counts(parts, table, pictures), fits_mask, options)
     _leave_labels_of_voxels(parts, recording, scratch.account)
     limits.check(recording.name, recording.trials, limits.TRIALS, "trials")
     if not (recording.trials and len(recording.ids)):

@@ -19,7 +19,7 @@ from voxelsight_data.columns import NO_COLUMN, Columns, column_key
 from voxelsight_data.conditions import read_categories, read_conditions
 from voxelsight_data.contents import Contents, Uploads, read_uploads
 from voxelsight_data.dataset import Voxels, save_tables
-from voxelsight_data.labels import SPLITS
+from voxelsight_data.labels import SPLITS, region_in
 from voxelsight_data.listing import FILE_NAMES, list_trials
 from voxelsight_data.matcher import Listing, Matcher
 from voxelsight_data.onsets import read_onsets
@@ -52,6 +52,16 @@ def _only_trials(listing: Listing, given: Table | None, account: Account) -> Lis
         raise InputError(f"Every trial of {table.name} is excluded, a rest or a catch trial.")
     if account.rows.get("catch_trials") and "catch" in roles.values():
         account.note("Catch trials were dropped; `catch_trials=keep` keeps them.")
+    if any(table.cells("exclude")):
+        account.note(
+            f"Trials were left out as the column {table.headers['exclude']} says; "
+            "`columns.exclude=none` keeps them."
+        )
+    if practice := table.roles.count("practice"):
+        account.note(
+            f"The responses include {counted(practice, 'practice trial')}. A column `exclude` "
+            "would leave them out."
+        )
     return listing if len(kept) == len(table) else listing.take(kept)
 
 
@@ -75,11 +85,15 @@ def _with_split(
 ) -> Listing:
     """With the split that any column or name gives, if there is no column for it."""
     table, origins = listing.table, pictures.origins if pictures else []
+    if pictures and pictures.names != origins:  # an array's images may have names of their own
+        origins = [f"{origin} {name}" for origin, name in zip(origins, pictures.names, strict=True)]
     names = ["" if place == NO_IMAGE else origins[place] for place in listing.shown]
     if any(table.cells("split")) or not (found := infer_split(table, names, options, account)):
         return listing
     header, sides = found
     account.note(f"Training and test trials were taken from the {header}.")
+    if options.new_trials:
+        account.note("Only the test trials are reconstructed; `columns.split=none` takes all.")
     same = [ours for ours, own in table.headers.items() if own == header and ours == "category"]
     columns = {ours: cells for ours, cells in table.columns.items() if ours not in same}
     headers = table.headers | {"split": header}
@@ -147,10 +161,13 @@ def _voxels(recording: Recording, cleaned: Cleaned, account: Account) -> Voxels:
     account.voxels["constant_voxels"] = recording.ids[constant].tolist()
     rois = {name: np.flatnonzero(roi[usable]).tolist() for name, roi in recording.rois.items()}
     account.leave("empty region", [name for name in rois if not rois[name]], recording.name)
+    whole = region_in(recording.files()) or "all"
+    if not (rois := {name: own for name, own in rois.items() if own}) and whole != "all":
+        account.note(f"Every voxel counts as {whole}, as the name of {recording.name} says.")
     return Voxels(
         space=recording.space,
         ids=recording.ids[usable].tolist(),
-        rois={name: own for name, own in rois.items() if own} or {"all": list(range(usable.sum()))},
+        rois=rois or {whole: list(range(usable.sum()))},
     )
 
 
@@ -189,9 +206,9 @@ def import_dataset(
         recording, listing.responses, sides, options.new_trials, paths, monitor
     )
     if not cleaned.trials.all():
-        account.rows["nan_trials"] = sorted(
-            np.array(listing.table.numbers)[~cleaned.trials].tolist()
-        )
+        numbers = np.array(listing.table.numbers)
+        account.rows["nan_trials"] = sorted(numbers[~cleaned.trials & ~cleaned.empty].tolist())
+        account.rows["empty_trials"] = sorted(numbers[cleaned.empty].tolist())
         listing = listing.take(np.flatnonzero(cleaned.trials).tolist())
 
     stimulus_of, names, hashes = dict[int, int](), list[str](), list[str]()

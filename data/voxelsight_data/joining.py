@@ -14,6 +14,7 @@ from voxelsight.schemas.wording import counted
 from voxelsight_data.conditions import condition_in
 from voxelsight_data.dataset import Array
 from voxelsight_data.labels import HEMISPHERE, distinct_parts, entity, hemisphere, side_of
+from voxelsight_data.ordering import is_one_series
 from voxelsight_data.pairing import match_stimuli
 from voxelsight_data.pictures import ImageArrays, Stack
 from voxelsight_data.recording import Recording
@@ -152,11 +153,17 @@ def _same_trials(parts: list[Recording]) -> list[list[Recording]]:
 
 
 def _joined(
-    parts: list[Recording], way: str, name: str, count_from: int | None
+    parts: list[Recording], given: list[str], way: str, name: str, count_from: int | None
 ) -> Recording | None:
     if way == "trials":
         return _by_trials(parts, name, count_from)
     groups = _same_trials(parts)
+    # A stored model knows its voxels by their places. Only one series is sorted by its numbers.
+    names = [part.name for part in parts]
+    leaves = {name.rpartition("/")[2] for name in names}
+    is_series = len(leaves) > 1 and is_one_series(leaves)
+    if len(groups) == 1 and set(names) <= set(given) and not is_series:
+        groups = _same_trials(sorted(parts, key=lambda part: given.index(part.name)))
     wholes = [_by_voxels(group, group[0].name if len(groups) > 1 else name) for group in groups]
     return _by_trials(list(filter(None, wholes)), name, count_from) if all(wholes) else None
 
@@ -179,7 +186,9 @@ def _mismatch(found: Recording, counts: set[int], witness: str) -> InputError:
     return InputError(f"{found.name} has {shape}, but {witness} {wanted:,}.\n{remedy}")
 
 
-def _ways_to_join(parts: list[Recording], name: str, options: ImportOptions) -> Arrangements:
+def _ways_to_join(
+    parts: list[Recording], given: list[str], name: str, options: ImportOptions
+) -> Arrangements:
     sided = {hemisphere(part.name) for part in parts} == {"l", "r"}
     ways = [options.join] if options.join else ["voxels"] if sided else ["trials", "voxels"]
     turns = [options.rows] if options.rows else ["trials", "voxels"]
@@ -188,7 +197,7 @@ def _ways_to_join(parts: list[Recording], name: str, options: ImportOptions) -> 
     found = {}
     for turn, way in product(turns, ways if len(parts) > 1 else ["trials"]):
         turned = [part.turned or part if turn == "voxels" else part for part in parts]
-        if joined := _joined(turned, way, name, options.count_from):
+        if joined := _joined(turned, given, way, name, options.count_from):
             found[turn, way] = joined
     if not found:
         shapes = "; ".join(
@@ -247,14 +256,18 @@ def _check_names(parts: list[Recording], way: str, joined: Recording, witness: s
 
 def arrange(
     parts: list[Recording],
+    given: list[str],
     counts: list[set[int]],
     witness: str,
     fits_mask: Callable[[Recording], bool],
     options: ImportOptions,
 ) -> Recording:
-    """`counts` has the numbers of trials that `witness` allows, the likelier ones first."""
+    """`counts` has the numbers of trials that `witness` allows, the likelier ones first.
+
+    `given` has the files' names in the order that they came in.
+    """
     name = parts[0].name if len(parts) == 1 else f"{parts[0].name} with {len(parts) - 1} more"
-    found = _ways_to_join(parts, name, options)
+    found = _ways_to_join(parts, given, name, options)
     sound = {key: r for key, r in found.items() if not r.table or len(r.table) == r.trials}
     tiers = ({key: r for key, r in sound.items() if r.trials in own} for own in counts)
     fitting = next(filter(None, tiers), {}) if counts else sound

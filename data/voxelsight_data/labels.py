@@ -5,10 +5,12 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby, takewhile
 
+from voxelsight.schemas.regions import area_of
+
 SPLITS = {
-    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("train", "training", "trn", "estimation"), "train"),
     **dict.fromkeys(("validation", "val", "valid"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "tst", "heldout", "holdout"), "test"),
     **dict.fromkeys(("exclude", "excluded"), "exclude"),
 }
 ENTITIES = {
@@ -21,6 +23,8 @@ HEMISPHERE = re.compile(
     r"(?:^|(?<=[/_.-]))(?:hemi-)?([lr])(?:h|eft|ight)?(?=[/_.-])", re.IGNORECASE
 )
 ENDING = re.compile(r"(\.(func|shape|dscalar|dtseries))?(\.[A-Za-z]\w{1,4})?(\.gz)?$")
+# In a file's name, these may as well be a version or a plain word.
+NOT_AREAS = re.compile(r"v\d[a-z]?|it|lo\d?|loc|vp|vt|tos|(?i:early|ventral)")
 LONGEST_LABEL = 8  # words
 
 
@@ -39,6 +43,16 @@ def hemisphere(name: str) -> str | None:
     """`l` or `r`, where a name says so."""
     found = HEMISPHERE.search(name)
     return found[1].lower() if found else None
+
+
+def region_in(files: Iterable[str]) -> str | None:
+    """The one visual area that all of these files' names give, such as `V1` in `s1_V1.npy`."""
+    found = set()
+    for file in set(files):
+        parts = re.split(r"[\W_]+", ENDING.sub("", file, count=1))
+        named = {part for part in parts if area_of(part) and not NOT_AREAS.fullmatch(part)}
+        found |= named or {""}
+    return (found.pop() or None) if len(found) == 1 else None
 
 
 def entity(kind: str, label: str) -> str | None:

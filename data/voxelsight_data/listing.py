@@ -72,13 +72,14 @@ def _merged(own: Table, table: Table, options: ImportOptions) -> Table:
     """A table outranks the files' own columns."""
     columns = own.columns | table.columns
     unwanted = {ours for ours, name in options.columns.items() if column_key(name) == NO_COLUMN}
+    keeps_exclusions = "exclude" in own.columns or "split" not in table.columns
     return replace(
         table,
         columns={ours: cells for ours, cells in columns.items() if ours not in unwanted},
         given=own.given | table.given,
         headers=own.headers | table.headers,
         roles=[
-            role or (other if other != "excluded" or "split" not in table.columns else "")
+            role or (other if other != "excluded" or keeps_exclusions else "")
             for role, other in zip(table.roles, own.roles, strict=True)
         ],
     )

@@ -98,7 +98,7 @@ class Matcher:
                 "`file_order=names` or `file_order=given`."
             )
         row = next(row for place, row in enumerate(table.time_order()) if row != place)
-        time = "an onset" if "onset" in table.columns else "a trial number"
+        time = "an onset" if "onset" in table.columns else "a time or a trial number"
         return InputError(
             f"{table.where(row)} has {time} that is out of order, so the responses could follow "
             "the rows or the onsets.\nSay which with `trial_order=rows` or `trial_order=onsets`."

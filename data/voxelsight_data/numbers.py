@@ -33,6 +33,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def read_number(cell: str, decimal: str | None = None) -> float | None:
     """NaN for a missing value, and None for text. The last mark is the decimal one by default."""
+    if "_" in cell:  # Python would take the name 12_3 for 123
+        return None
     with suppress(ValueError):
         if decimal != ",":
             return float(cell)

@@ -1,13 +1,17 @@
 """The order in which several files are meant, which is seldom the one that a shell gives."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby, pairwise
 
 # A shell sorts by code in the C locale. In most others it looks past case and punctuation.
 COLLATIONS: list[Callable[[str], str]] = [str, lambda name: re.sub(r"[\W_]", "", name.casefold())]
 MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 MONTH = re.compile(rf"(?<=\d{{4}}[_-])({'|'.join(MONTHS)})(?=[_-]\d)")
+WITHIN_RUN = re.compile(
+    r"(?<![a-z])(?:trial|event|cope|pe|con|beta)[_-]?\d+(?=.*(?:run|block|scan|ses)[a-z]*[_-]?\d)",
+    re.IGNORECASE,
+)
 TEXT = (1000, "")  # in a sort key, text comes after any number
 
 
@@ -21,6 +25,11 @@ def natural(name: str) -> list[tuple[int, str]]:
 
 def _pattern(name: str) -> str:
     return re.sub(r"[0-9]+", "", name.removesuffix(".gz"))
+
+
+def is_one_series(names: Iterable[str]) -> bool:
+    """Whether the names differ only in their numbers."""
+    return len(set(map(_pattern, names))) == 1
 
 
 def _is_sorted(names: Sequence[str]) -> bool:
@@ -52,13 +61,7 @@ def _stretches(names: Sequence[str], places: list[int]) -> list[list[int]]:
     return stretches
 
 
-def order_files(names: Sequence[str]) -> tuple[list[int], list[int]]:
-    """The places of `names` in the order of their numbers, and in the order that was typed.
-
-    The second undoes only a shell's sorting, which puts beta_10 before beta_2. Where the two
-    differ, the user either chose an order or listed a folder in none.
-    """
-
+def _orders(names: Sequence[str]) -> tuple[list[int], list[int]]:
     def by_number(places: list[int]) -> list[int]:
         return sorted(places, key=lambda place: natural(names[place]))
 
@@ -83,3 +86,15 @@ def order_files(names: Sequence[str]) -> tuple[list[int], list[int]]:
     # Names of several patterns that take turns, as `face_3 house_1 face_1`, were put so on purpose.
     patterns = [pattern for pattern, _ in groupby(map(_pattern, names))]
     return (numbered, typed) if len(set(patterns)) == len(patterns) else (everything, everything)
+
+
+def order_files(names: Sequence[str]) -> tuple[list[int], list[int]]:
+    """The places of `names` in the order of their numbers, and in the order that was typed.
+
+    The second undoes only a shell's sorting, which puts beta_10 before beta_2. Where the two
+    differ, the user either chose an order or listed a folder in none.
+    """
+    numbered, typed = _orders(names)
+    if is_one_series(names) and all(map(WITHIN_RUN.search, names)):  # as `trial2_run1` has it
+        numbered = sorted(numbered, key=lambda place: natural(WITHIN_RUN.sub("", names[place])))
+    return numbered, typed

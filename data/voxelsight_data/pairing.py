@@ -83,6 +83,20 @@ def _without_stand_ins(found: dict[str, tuple[int, int]], names: list[str]) -> d
     return rows
 
 
+def _without_other_endings(rows: dict[str, int], names: list[str]) -> dict[str, int]:
+    """`a.png` may stand for `a.bmp`, unless the table names both."""
+
+    def ending(name: str) -> str:
+        return name.removeprefix(bare(name)).casefold()
+
+    exact = {row for label, row in rows.items() if ending(label) == ending(names[row])}
+    return {
+        label: row
+        for label, row in rows.items()
+        if row not in exact or ending(label) in ("", ending(names[row]))
+    }
+
+
 def match_names(labels: set[str], names: list[str], folder: str, table: str) -> dict[str, int]:
     """The row of `names` for each label that has one: that which shares most of its folders."""
     files = defaultdict(list)
@@ -99,7 +113,7 @@ def match_names(labels: set[str], names: list[str], folder: str, table: str) -> 
             found[label] = files[best][0], len(best[0])
             if len(files[best]) > 1:
                 doubtful[label] = files[best]
-    rows = _without_stand_ins(found, names)
+    rows = _without_other_endings(_without_stand_ins(found, names), names)
     for label in (label for label in doubtful if label in rows):
         first, second, *_ = (names[row] for row in doubtful[label])
         raise InputError(
@@ -174,6 +188,8 @@ def match_stimuli(
             if all_numbers
             else "Add the images, or correct the names and their folders."
         )
+        if not missing[0].isascii():
+            remedy += " If the name looks garbled, save the table as UTF-8 or as .xlsx."
         raise InputError(
             f"{table.name} names {counted(len(missing), 'stimulus', 'stimuli')} that "
             f"{pictures.label} lacks, such as {missing[0]}. It has names like "

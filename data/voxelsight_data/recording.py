@@ -65,6 +65,7 @@ class Recording:
     raw: bool = False  # it could be a time series
     upright: bool = False  # it is `turned` only if its trials would not fit otherwise
     matlab: bool = False  # so its columns may run through a volume with x changing fastest
+    repeats: int = 1  # if more, it was an array of (stimuli, repeats, voxels)
 
     @property
     def trials(self) -> int:
@@ -154,6 +155,19 @@ def from_matrix(name: str, matrix: Lazy) -> Recording:
             "Give the responses as (trials, voxels), or as (x, y, z, trials)."
         )
     return replace(from_arrays(name, [matrix]), turned=from_arrays(name, [matrix], 1))
+
+
+def from_repeats(name: str, array: Lazy) -> Recording:
+    """An array of (stimuli, repeats, voxels), as each stimulus's trials in turn."""
+    stimuli, repeats, voxels = array.shape
+
+    def read(start: int, stop: int) -> Array:
+        trials = array.take(0, start // repeats, math.ceil(stop / repeats)).reshape(-1, voxels)
+        return trials[start % repeats :][: stop - start]
+
+    limits.check(name, voxels, 20 * limits.VOXELS, "voxels before masking")
+    blocks = [Block(name, stimuli * repeats, voxels, read)]
+    return Recording(name, blocks, f"{voxels:,} columns", np.arange(voxels), repeats=repeats)
 
 
 def coded_regions(codes: Array, names: dict[int, str]) -> dict[str, Array]:

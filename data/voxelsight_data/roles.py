@@ -12,6 +12,8 @@ from voxelsight_data.table import Table
 REST = {"rest", "blank", "fixation", "baseline"}
 CATCH = re.compile(r"\bcatch|one.?back", re.IGNORECASE)
 CATCH_COLUMN = re.compile(r"(is)?(catch|oneback)(trials?)?")
+PRACTICE = re.compile(r"prac(ti[cs]e)?[ _]?(list|proc|trials?|block)?", re.IGNORECASE)
+PRACTICE_LOOP = re.compile(r".*prac.*this(trial|rep)?n")  # as PsychoPy's `practice.thisN`
 LOGGED = {"pulse", "response", "manual", "port input", "nothing"}  # beside Presentation's pictures
 MOST_CATCHES = 0.25  # of the trials. A design that repeats more of them does so to measure them
 
@@ -70,6 +72,19 @@ def _is_one_back(table: Table, rows: list[int], repeats: dict[int, int]) -> bool
     return single >= 0.8 * len(repeats) and 2 * by_chance < len(repeats) <= MOST_CATCHES * around
 
 
+def _practice(table: Table) -> set[int]:
+    """The rows of a loop or a phase of practice."""
+    rows = set()
+    for header, cells in table.given.items():
+        key = column_key(header)
+        marks = truths(cells) if key in ("practice", "ispractice") else None
+        if marks or PRACTICE_LOOP.fullmatch(key):
+            rows |= {row for row, mark in enumerate(marks or cells) if mark}
+        elif names := {cell for cell in set(cells) if PRACTICE.fullmatch(cell)}:
+            rows |= {row for row, cell in enumerate(cells) if cell in names}
+    return rows if len(rows) < len(table) / 2 else set()
+
+
 def find_roles(table: Table, catch_trials: str | None) -> list[str]:
     """Each row's role, as `Table.roles` describes. `catch_trials` is the import's option."""
     conditions = list(zip(*map(table.cells, CONDITION_COLUMNS), strict=True))
@@ -94,7 +109,9 @@ def find_roles(table: Table, catch_trials: str | None) -> list[str]:
         caught = marked | set(repeats)
     for row in marked | set(repeats):
         roles[row] = "catch" if row in caught else "repeat"
-    return [
-        "excluded" if SPLITS.get(split.casefold()) == "exclude" and role != "rest" else role
-        for role, split in zip(roles, table.cells("split"), strict=True)
-    ]
+    for row in _practice(table):
+        roles[row] = roles[row] or "practice"
+    for row, (split, mark) in enumerate(zip(*map(table.cells, ("split", "exclude")), strict=True)):
+        if (mark or SPLITS.get(split.casefold()) == "exclude") and roles[row] != "rest":
+            roles[row] = "excluded"
+    return roles

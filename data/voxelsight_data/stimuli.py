@@ -47,13 +47,19 @@ def _likeliest_first(table: Table) -> list[list[str]]:
 
 def _in_folders(cells: list[str], table: Table, pictures: Pictures) -> list[str]:
     """Names that several folders share, behind the folder that another column gives."""
-    leaves = [bare(name.rpartition("/")[2]).casefold() for name in pictures.names]
-    if len(set(leaves)) == len(leaves) or any("/" in cell or "\\" in cell for cell in cells):
+    if any("/" in cell or "\\" in cell for cell in cells):
         return cells
+    leaves = [bare(name.rpartition("/")[2]).casefold() for name in pictures.names]
     folders = {folder for name in pictures.names for folder in path_parts(name)[0][-1:]}
     for others in _likeliest_first(table):
-        named = {other.casefold() for cell, other in zip(cells, others, strict=True) if cell}
-        if len(named) > 1 and named <= folders:
+        pairs = {
+            (cell, other.casefold()) for cell, other in zip(cells, others, strict=True) if cell
+        }
+        named = {other for _, other in pairs}
+        is_shared = len(set(leaves)) < len(leaves) and len(named) > 1 and named <= folders
+        # Where most names stand in two categories and one's folder is missing, so are its files.
+        is_twice = others is table.columns.get("category") and len(pairs) > 1.5 * len(dict(pairs))
+        if is_shared or (is_twice and all(named) and set() < named & folders < named):
             return [cell and f"{other}/{cell}" for cell, other in zip(cells, others, strict=True)]
     return cells
 

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby
 
 from voxelsight.schemas.errors import InputError
-from voxelsight_data.columns import TRIAL_NUMBER, Columns, column_key
+from voxelsight_data.columns import LIKE_ONSET, TRIAL_NUMBER, Columns, column_key
 from voxelsight_data.conditions import CONDITION_COLUMNS
 from voxelsight_data.onsets import clocks, order_in_time
 from voxelsight_data.ordering import natural
 
-OPTIONAL = (*CONDITION_COLUMNS, "event", "onset")  # files that are joined need not all have these
+# Files that are joined need not all have these.
+OPTIONAL = (*CONDITION_COLUMNS, "event", "onset", "exclude")
 DROPPED = ("rest", "catch", "excluded")
 REPEATS = ("catch", "repeat")
 # The roles that a lab may have fitted no response to: most often, and then in any combination.
 USUAL_GAPS = [(), ("rest",), ("rest", *REPEATS)]
-KINDS_OF_GAP = [("rest",), ("blank",), ("excluded",), ("catch",), ("repeat",)]
+KINDS_OF_GAP = [("rest",), ("blank",), ("excluded",), ("catch",), ("repeat",), ("practice",)]
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Table:
     """Columns of text, with a row for each trial and perhaps for other events.
 
     A row's role is "" for a plain trial. A `rest`, a `catch` trial and an `excluded` one are
-    dropped. A `blank`, which shows no stimulus, and a `repeat` of the trial before are kept if
-    they have a response.
+    dropped. A `blank`, which shows no stimulus, a `repeat` of the trial before and a `practice`
+    trial are kept if they have a response.
     """
 
     name: str
@@ -80,9 +81,14 @@ class Table:
         return [(*clock, file) for clock, file in zip(own, files, strict=True)]
 
     def _times(self) -> list[str]:
-        """The onsets, or else the trials' numbers."""
-        numbers = (own for h, own in self.given.items() if TRIAL_NUMBER.fullmatch(column_key(h)))
-        return self.columns.get("onset") or next(numbers, self.cells("onset"))
+        """The onsets, or else the trials' numbers, or a log's own times."""
+        others = (
+            cells
+            for pattern in (TRIAL_NUMBER, LIKE_ONSET)
+            for header, cells in self.given.items()
+            if pattern.fullmatch(column_key(header))
+        )
+        return self.columns.get("onset") or next(others, self.cells("onset"))
 
     def time_order(self) -> list[int]:
         """The rows as their onsets or numbers put them. Without any that can, as they stand."""

@@ -11,6 +11,7 @@ from voxelsight_data.columns import (
     MISSING,
     Columns,
     column_key,
+    exclusions,
     find_columns,
     is_image,
     known_in,
@@ -26,7 +27,9 @@ from voxelsight_data.tables import HEADER_WITHIN, Rows, only_data, read_rows
 NAME_THEM = "stimulus, split, session, run, category"
 
 
-def _tidy(column: str, cells: list[str]) -> list[str]:
+def _tidy(column: str, header: str, cells: list[str]) -> list[str]:
+    if column == "exclude":
+        return exclusions(header, cells)
     if column in ("session", "run"):
         return [re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", plain(cell)) for cell in cells]
     return list(map(plain, cells)) if column == "split" else cells
@@ -39,7 +42,7 @@ def make_table(name: str, given: Columns, options: ImportOptions) -> Table:
         for header, cells in given.items()
     }
     headers = find_columns(name, given, options.columns)  # type: ignore[arg-type]
-    columns = {ours: _tidy(ours, given[header]) for ours, header in headers.items()}
+    columns = {ours: _tidy(ours, header, given[header]) for ours, header in headers.items()}
     return Table(name, columns, given=given, headers=headers)
 
 

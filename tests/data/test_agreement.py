@@ -177,9 +177,9 @@ def test_a_list_of_images_beside_their_order(study):
 def test_the_names_of_images_are_no_column_of_the_trials(study):
     names = [f"{SPLIT[row]}_{row}" for row in np.argsort(ORDER)]
     arrays = {"stimulus": ORDER, "images": STACK, "image_names": names}
-    assert_right(study.load(study.npz("data.npz", responses=RESPONSES, **arrays)))
+    assert_right(study.load(study.npz("data.npz", responses=RESPONSES, **arrays)), split=True)
     assert not study.summary["unused"]
-    assert not study.summary["notes"]
+    assert study.summary["notes"] == ["Training and test trials were taken from the image names."]
 
 
 def test_one_matrix_for_folders_of_training_and_test_images(study):

@@ -272,8 +272,8 @@ def test_another_column_may_give_an_images_folder(study):
 
 
 def test_a_split_with_a_third_word_in_it(study):
-    trials = study.csv(stimulus=NAMES, phase=["practice", *SPLIT[1:]])
-    with pytest.raises(InputError, match=r"Line 2 of trials.csv has the phase 'practice'"):
+    trials = study.csv(stimulus=NAMES, phase=["pilot", *SPLIT[1:]])
+    with pytest.raises(InputError, match=r"Line 2 of trials.csv has the phase 'pilot'"):
         study.usual(trials=trials)
     assert_right(study.usual(trials=trials, columns={"split": "phase"}), split=True)
 

@@ -80,7 +80,7 @@ def test_event_files_lose_their_rests_and_catch_trials(lab, with_catch_response)
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("stimulus,split\n" + rows("{0},{1}\n").replace("test", "tst"), "Line 12 .* 'tst'"),
+        ("stimulus,split\n" + rows("{0},{1}\n").replace("test", "tset"), "Line 12 .* 'tset'"),
         ("stimulus,split,split\n" + rows("{0},{1},test\n"), "two columns called split"),
         ("stimulus,split\n" + rows("{0},a,{1}\n"), "Line 2 .* 3 cells"),
         ("stimulus,split,run\n" + rows("{0},{1},1\n").replace(",1", ",", 1), "Line 2 .* no run"),

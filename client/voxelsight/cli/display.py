@@ -18,6 +18,7 @@ CAUSES = {  # what to call one, and several
     "catch_trials": ("catch trial", "catch trials"),
     "excluded_trials": ("excluded trial", "excluded trials"),
     "nan_trials": ("trial with NaN", "trials with NaN"),
+    "empty_trials": ("trial of zeros", "trials of zeros"),
     "unanswered_rows": ("row without a response", "rows without a response"),
 }
 

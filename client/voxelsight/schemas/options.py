@@ -24,7 +24,7 @@ ImageNetClass = Annotated[int, Field(ge=0, lt=1000)]
 Backbone = Literal["resnet18", "resnet50"]
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-Column = Literal["stimulus", "split", "session", "run", "category", "condition", "onset"]
+Column = Literal["stimulus", "split", "session", "run", "category", "condition", "onset", "exclude"]
 Fit = Literal["crop", "pad", "stretch"]
 # Literals of the catalogue's names, which a type checker cannot list.
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from voxelsight_data.labels import ENTITIES, distinct_parts, hemisphere, side_of
 from voxelsight_data.ordering import natural
 from voxelsight_data.pairing import NO_STIMULUS, are_numbers, as_permutation, by_number
 from voxelsight_data.pictures import ImageArrays
+from voxelsight_data.readers.indices import split_by_index
 from voxelsight_data.readers.parts import (
     by_cell,
     by_run,
@@ -26,7 +27,7 @@ from voxelsight_data.readers.parts import (
     shared_out,
 )
 from voxelsight_data.readers.regions import ATLAS, regions_in
-from voxelsight_data.recording import Recording, from_arrays, from_matrix
+from voxelsight_data.recording import Recording, from_arrays, from_matrix, from_repeats
 from voxelsight_data.roles import REST, find_roles
 from voxelsight_data.splitting import may_split
 from voxelsight_data.stacks import flat_axes, image_counts, read_stack
@@ -55,6 +56,11 @@ def _response_arrays(file: Container, usual: tuple[str, ...], options: ImportOpt
             for group, name in zip(groups, named, strict=True)
         ) and not any(re.search(r"(?i)sub|^s\d", group) for group in groups):
             return named
+    matrices = [name for name, own in file.arrays.items() if own.numeric and not own.length()]
+    regions = [n for n in matrices if area_of(leaf_of(n)) and len(file.arrays[n].shape) == 2]
+    are_regions = len(regions) > 1 and len(set(map(group_of, regions))) == 1
+    if are_regions and not (named or options.responses_array):
+        return regions
     return [file.choose(options.responses_array, RESPONSES, "responses", IMAGES + MORE_IMAGES)]
 
 
@@ -65,25 +71,6 @@ def _beside(file: Container, chosen: str) -> list[str]:
     foreign = tuple(group for group in rivals if not home.startswith(group))
     names = [name for name in file.arrays if name != chosen and not name.startswith(foreign)]
     return sorted(names, key=lambda name: (group_of(name) != home, not name.startswith(home)))
-
-
-def _sides_by_index(file: Container, names: list[str], trials: int) -> list[str] | None:
-    """The split in arrays such as `train_idx` and `test_idx`, which list every trial once."""
-    lists = {
-        name: file.arrays[name].whole().ravel()
-        for name in names
-        if side_of(name.removeprefix(group_of(name)))
-        and file.arrays[name].numeric
-        and file.arrays[name].length(trials)
-    }
-    every = np.concatenate([[], *lists.values()])
-    if len(lists) < 2 or not np.array_equal(np.sort(every) - every.min(), np.arange(trials)):
-        return None
-    file.used.update(lists)
-    sides = np.array(
-        [side_of(name.removeprefix(group_of(name))) for name, own in lists.items() for _ in own]
-    )
-    return [str(side) for side in sides[np.argsort(every)]]
 
 
 def _columns(file: Container, names: list[str], trials: int) -> dict[str, tuple[str, list[str]]]:
@@ -97,14 +84,14 @@ def _columns(file: Container, names: list[str], trials: int) -> dict[str, tuple[
 
 
 def _own_table(
-    file: Container, names: list[str], trials: int, options: ImportOptions
+    file: Container, names: list[str], home: str, trials: int, options: ImportOptions
 ) -> tuple[Table | None, set[str]]:
-    """What the arrays `names` say of so many trials, and which of them do."""
+    """What the arrays `names` say of so many trials in the group `home`, and which of them do."""
     found = _columns(file, names, trials)
     texts = {header for header, (name, _) in found.items() if not file.arrays[name].numeric}
     given: Columns = {header: cells for header, (_, cells) in found.items()}
-    if "split" not in given and (sides := _sides_by_index(file, names, trials)):
-        given["split"] = sides
+    if "split" not in given:
+        given |= split_by_index(file, [name for name in names if name.startswith(home)], trials)
     table = make_table(file.source.name, given, options)
     given = {
         header: cells
@@ -222,6 +209,8 @@ def _responses(file: Container, chosen: str, name: str) -> Recording:
         return replace(from_arrays(name, [array], 3), turned=turned, upright=True)
     if len(array.shape) == 1:
         return from_arrays(name, [replace(array, data=array.whole()[None])])
+    if len(array.shape) == 3 and 1 < array.shape[1] < min(array.shape[::2]):
+        return from_repeats(name, array)
     return from_matrix(name, array)
 
 
@@ -249,8 +238,10 @@ def _read_one(
         recording = replace(recording, turned=None)  # our own format fixes the orientation
     _check_lengths(file, names, recording)
     images = _image_array(file, names, options) if wants_images else None
+    # A list of trials above one of several parts is not of that part alone.
+    home = "" if name == file.source.name else group_of(chosen)
     tables = [
-        (own, *_own_table(file, names, own.trials, options))
+        (own, *_own_table(file, names, home, own.trials, options))
         for own in (recording, recording.turned)
         if own
     ]
@@ -308,7 +299,7 @@ def read_table(file: Container, options: ImportOptions, account: Account) -> Tab
     """A table of trials that was saved as arrays."""
     lengths = sorted({array.length() for array in file.arrays.values()} - {0}, reverse=True)
     for trials in lengths:
-        table, used = _own_table(file, list(file.arrays), trials, options)
+        table, used = _own_table(file, list(file.arrays), "", trials, options)
         if table and table.columns:
             file.used.update(used)
             file.leave_the_rest(account)

@@ -9,7 +9,9 @@ from voxelsight_data.columns import KNOWN, LIKE_STIMULUS, column_key
 from voxelsight_data.labels import ENTITIES, SPLITS, entity, side_of
 
 SIDE = "|".join(sorted(SPLITS, key=len, reverse=True))
-SIDE_IN_NAME = re.compile(rf"(?i:^({SIDE}))(?:_|(?=[A-Z]))|(?:_|(?<=[a-z])(?=[A-Z]))(?i:({SIDE}))$")
+SIDE_IN_NAME = re.compile(
+    rf"(?i:^({SIDE}))(?:_|(?=[A-Z]))|(?:_|(?<=[a-z])(?=[A-Z])|(?<=^[XYxy]))(?i:({SIDE}))$"
+)
 
 
 def leaf_of(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -88,6 +89,14 @@ def _named_voxels(header: list[str], numeric: list[int], chosen: set[str]) -> li
     return families if len(families) >= len(plausible) * 2 / 3 else sorted(plausible)
 
 
+def _is_cingulate(title: str, cells: Iterable[str]) -> bool:
+    """Whether a column called `ACC` holds values that no accuracy has."""
+    if "acc" not in words(title):
+        return False
+    numbers = filter(None, map(read_number, cells))
+    return any((own < 0 and not own.is_integer()) or (own > 100) for own in numbers)
+
+
 def _region(title: str) -> str | None:
     """`V1`, of a column called `V1_012`."""
     found = re.fullmatch(r"(.+?)[\W_]+(?:v|vox|voxel)?[\W_]*\d+", title)
@@ -144,7 +153,12 @@ def _voxel_columns(header: list[str] | None, body: Rows, options: ImportOptions)
     ]
     if header:
         chosen = set(map(column_key, options.columns.values()))
-        return _by_number(header, _named_voxels(header, numeric, chosen))
+        parcels = {
+            place
+            for place in numeric
+            if _is_cingulate(header[place], (own[place] for _, own in body if place < len(own)))
+        }
+        return _by_number(header, sorted({*_named_voxels(header, numeric, chosen), *parcels}))
     # A separator before or after each line makes no voxel.
     return [place for place in numeric if any(columns[place]) or 0 < place < width - 1]
 
@@ -162,6 +176,11 @@ def read(source: Source, options: ImportOptions, account: Account) -> Recording:
     titles = [header[place] for place in voxels] if header else []
     if recording.turned and titles and all(map(is_image, titles)):  # a column for each trial
         return replace(recording.turned, table=make_table(name, {"stimulus": titles}, options))
+    if voxels != sorted(voxels):
+        account.note(f"The voxels of {name} were put in the order of their numbers.")
+        if header and [header[place] for place in sorted(voxels)] == sorted(titles):
+            # So a model that learned them in the alphabet's order refuses them in this one.
+            recording = replace(recording, space=f"{recording.space} sorted by their numbers")
     regions = np.array([_region(title) or "" for title in titles])
     rois = {str(region): regions == region for region in dict.fromkeys(regions) if region}
     others = sorted(set(range(width)) - set(voxels))
