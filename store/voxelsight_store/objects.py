@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from obstore.exceptions import BaseError
@@ -35,24 +35,42 @@ def checkpoints_path(job: Job) -> str:
     return f"{job.project}/checkpoints/{job.key}"
 
 
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError) as error:
+        cause = str(error).splitlines()[0]
+        raise VoxelsightError(f"The storage cannot be reached: {cause}") from error
+
+
 class Objects:
     def __init__(self, settings: Settings) -> None:
         url = settings.storage_url
-        self.store = from_url(url) if url else LocalStore(settings.home / "objects", mkdir=True)
+        with _reaching():
+            self.store = from_url(url) if url else LocalStore(settings.home / "objects", mkdir=True)
         self.folder = self.store.prefix if isinstance(self.store, LocalStore) else None
 
-    def claim(self, database: str) -> None:
-        """The sweeper removes bytes that no row names, so it must never meet another's bytes."""
-        try:
+    def claim(self, database: str, is_new: bool) -> None:
+        """A database and a storage belong together from their first use.
+
+        The sweeper removes bytes that no row names, so it must never meet another's bytes. And in
+        an empty storage every stored file would count as lost, and be made again there.
+        """
+        with _reaching():
             try:
-                owner = self.read(OWNER).decode()
+                owner = self.read(OWNER).decode().strip()
             except FileNotFoundError:
+                if not is_new:
+                    raise VoxelsightError(
+                        f"The storage{f' at {self.folder}' if self.folder else ''} is not the one "
+                        f"that this database has used: it has no {OWNER}. Mount it, or set "
+                        "VOXELSIGHT_STORAGE_URL as on the other machines.\n"
+                        f"If the stored files are lost for good, write {database} into a file "
+                        f"{OWNER} there, and requests make them again."
+                    ) from None
                 self.store.put(OWNER, (owner := database).encode())
                 self._flush(OWNER)
-        except BaseError as error:
-            raise VoxelsightError(
-                f"The storage cannot be reached: {str(error).splitlines()[0]}"
-            ) from error
         if owner != database:
             raise VoxelsightError(
                 "This storage belongs to another database. Set VOXELSIGHT_DATABASE_URL and "

@@ -14,7 +14,7 @@ from voxelsight_store import database, hosts
 from voxelsight_store.objects import Objects
 from voxelsight_store.queue import make_celery
 from voxelsight_store.settings import Settings
-from voxelsight_store.tables import Identity, Project
+from voxelsight_store.tables import Identity, Job, Project, Token
 
 DEFAULT_PROJECT = "default"
 log = logging.getLogger(__name__)
@@ -38,7 +38,9 @@ class Store:
         self.sessions = sessionmaker(self.engine, expire_on_commit=False)
         self.objects = Objects(settings)
         with self.sessions() as session:
-            self.objects.claim(session.scalars(select(Identity.id)).one())
+            identity = session.scalars(select(Identity.id)).one()
+            is_new = not any(session.scalar(select(table.id).limit(1)) for table in (Token, Job))
+        self.objects.claim(identity, is_new)
         self.celery = make_celery(settings)
 
     @contextmanager
