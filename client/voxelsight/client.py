@@ -292,14 +292,14 @@ class Client:
         return downloads.read(self.connection, route(f"{job.makes}s", job, f"/files/{path}"))
 
     def download(self, ref: Ref, folder: str | Path) -> Path:
-        """Everything that a job made. It replaces an earlier job's, but never your own files."""
+        """Everything that a job made. It replaces the last of its kind, never your own files."""
         job = self.job(ref)
         if job.state != "succeeded":
             raise VoxelsightError(f"{job.id} has made nothing: it is {job.state}.")
         paths = self.request("GET", route(f"{job.makes}s", job, "/files"))
         routes = {path: route(f"{job.makes}s", job, f"/files/{path}") for path in paths}
         remedy = f"Choose another folder: voxelsight jobs download {job.id} --out DIR"
-        folders.save(self.connection, routes, Path(folder).expanduser(), remedy)
+        folders.save(self.connection, routes, Path(folder).expanduser(), job.makes, remedy)
         return Path(folder).expanduser()
 
     def export_model(self, model: Ref, file: str | Path) -> None:

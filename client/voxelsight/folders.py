@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
@@ -18,32 +17,28 @@ from voxelsight.schemas.errors import InputError, VoxelsightError
 
 OURS = ".voxelsight"  # begins the name of everything that we keep in a folder for ourselves
 LEDGER, LOCK, STAGING = f"{OURS}.json", f"{OURS}.lock", f"{OURS}.part"
+LOOSE = "loose"  # the kind of files that do not go together, and stay until written again
+# The files that we wrote: for each kind, each path's SHA-256 if that is known.
+Ledger = dict[str, dict[str, str | None]]
 
 
-@dataclass
-class Ledger:
-    """The files in a folder that we wrote, each with its SHA-256 if that is known."""
+def _read_ledger(folder: Path) -> Ledger:
+    try:
+        content = json.loads((folder / LEDGER).read_bytes())
+    except (FileNotFoundError, ValueError):  # then no file counts as ours
+        return {}
+    if isinstance(content, dict):
+        return content
+    # Release 0.1 listed all paths alike. These are surely a result's, and not uploads.
+    arrays = {f"{path.partition('/')[0]}.npy" for path in content if "/" in path}
+    reported = {"report.html", "report.json", "metrics.csv", "grid.png", *arrays}
+    result = [path for path in content if "/" in path or path in reported]
+    return {"result": dict.fromkeys(result), LOOSE: dict.fromkeys(set(content) - set(result))}
 
-    result: dict[str, str | None] = field(default_factory=dict)  # one job's, which go together
-    loose: dict[str, str | None] = field(default_factory=dict)  # which stay until written again
 
-    @classmethod
-    def read(cls, folder: Path) -> "Ledger":
-        try:
-            content = json.loads((folder / LEDGER).read_bytes())
-        except (FileNotFoundError, ValueError):  # then no file counts as ours
-            return cls()
-        if isinstance(content, dict):
-            return cls(content["result"], content["loose"])
-        # Release 0.1 listed all paths alike. These are surely a result's, and not uploads.
-        arrays = {f"{path.partition('/')[0]}.npy" for path in content if "/" in path}
-        reported = {"report.html", "report.json", "metrics.csv", "grid.png", *arrays}
-        result = [path for path in content if "/" in path or path in reported]
-        return cls(dict.fromkeys(result), dict.fromkeys(set(content) - set(result)))
-
-    def write(self, folder: Path) -> None:
-        (new := folder / STAGING / LEDGER).write_text(json.dumps(asdict(self), indent=0))
-        new.replace(folder / LEDGER)
+def _write_ledger(folder: Path, ledger: Ledger) -> None:
+    (new := folder / STAGING / LEDGER).write_text(json.dumps(ledger, indent=0))
+    new.replace(folder / LEDGER)
 
 
 @contextmanager
@@ -67,7 +62,7 @@ def _is_unchanged(file: Path, sha256: str | None) -> bool:
 
 
 def _refuse_to_harm(folder: Path, paths: list[str], ledger: Ledger, remedy: str) -> None:
-    written = ledger.loose | ledger.result
+    written = {path: sha256 for own in ledger.values() for path, sha256 in own.items()}
     for path in {*paths, *written}:
         if not (folder / path).parent.resolve().is_relative_to(folder.resolve()) or (
             Path(path).name == ".."
@@ -93,39 +88,42 @@ def _remove(folder: Path, path: str) -> None:
             (folder / parent).rmdir()
 
 
-def save(
-    connection: Connection,
-    routes: Mapping[str, str],
-    folder: Path,
-    remedy: str,
-    loose: bool = False,
-) -> None:
-    """Fetch each route to its path in `folder`.
+def _displaced(ledger: Ledger, kind: str, paths: list[str]) -> list[str]:
+    """The kinds that make way whole: the same one, and any that would be partly overwritten."""
+    if kind == LOOSE:
+        return []
+    in_the_way = (other for other, own in ledger.items() if other == kind or own.keys() & paths)
+    return [other for other in in_the_way if other != LOOSE]
 
-    Together they replace the result that was saved there before, unless they are `loose` files.
+
+def save(
+    connection: Connection, routes: Mapping[str, str], folder: Path, kind: str, remedy: str
+) -> None:
+    """Fetch each route to its path in `folder`. `kind` is what their job makes, or LOOSE.
+
+    A result replaces the result that was saved there before, a model the model, and so on.
     Nothing changes until all have come. Then the old go before the new appear, so that even a kill
     never leaves some of each. A file that the user has changed is theirs.
     """
     folder.mkdir(parents=True, exist_ok=True)
     paths = sorted(routes, key=lambda path: path.endswith(".html"))  # a page comes after its parts
     with _alone_in(folder) as staging:
-        ledger = Ledger.read(folder)
+        ledger = _read_ledger(folder)
         _refuse_to_harm(folder, paths, ledger, remedy)
         staged = {path: staging / str(place) for place, path in enumerate(paths)}
         with ThreadPoolExecutor(4) as pool:
             checksums = pool.map(lambda p: downloads.fetch(connection, routes[p], staged[p]), paths)
-            fetched: dict[str, str | None] = dict(zip(paths, checksums, strict=True))
-        if not loose:
-            for path, sha256 in reversed(ledger.result.items()):
+            fetched = dict(zip(paths, checksums, strict=True))
+        for other in _displaced(ledger, kind, paths):
+            for path, sha256 in reversed(ledger.pop(other).items()):
                 if _is_unchanged(folder / path, sha256):
                     _remove(folder, path)
-            ledger.result = {}
         for path in paths:
             _remove(folder, path)
-            ledger.result.pop(path, None)
-            ledger.loose.pop(path, None)
-        (ledger.loose if loose else ledger.result).update(fetched)
-        ledger.write(folder)
+            for own in ledger.values():
+                own.pop(path, None)
+        ledger.setdefault(kind, {}).update(fetched)
+        _write_ledger(folder, ledger)
         for path in paths:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             staged[path].replace(folder / path)

@@ -187,7 +187,8 @@ def two_results(lab):
 
 
 def held(folder):
-    return {p.name: p.read_bytes() for p in folder.iterdir() if not p.name.startswith(".")}
+    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def made(lab, job):
@@ -234,9 +235,23 @@ def test_files_that_the_user_wrote_changed_or_fetched_are_kept(lab, two_results,
         lab.client.download(simulated, tmp_path)
 
 
+def reconstructed(lab, dataset):
+    model = lab.client.wait(lab.client.submit("fit-ridge", {"dataset": dataset}, {"size": 32}))
+    result = lab.client.submit("reconstruct", {"dataset": dataset, "model": model})
+    return model, lab.client.wait(result)
+
+
+def test_a_result_its_model_and_its_dataset_can_be_kept_in_one_folder(lab, two_results, tmp_path):
+    model, result = reconstructed(lab, dataset := two_results[1])
+    for job in (result, model, dataset, result):
+        lab.client.download(job, tmp_path)
+    assert held(tmp_path) == made(lab, result) | made(lab, model) | made(lab, dataset)
+
+
 def test_a_result_that_release_0_1_saved_is_replaced(lab, two_results, tmp_path):
     (tmp_path / "hsgan").mkdir()
-    for name in (written := ["hsgan/1.png", "hsgan.npy", "grid.png", "preview.png"]):
+    for name in (written := ["hsgan/1.png", "hsgan.npy", "grid.png", "targets.json"]):
         (tmp_path / name).write_text("old")
     (tmp_path / ".voxelsight.json").write_text(json.dumps(written))
-    assert held(lab.client.download(two_results[0], tmp_path)) == made(lab, two_results[0])
+    _, result = reconstructed(lab, two_results[1])
+    assert held(lab.client.download(result, tmp_path)) == made(lab, result)

@@ -8,6 +8,7 @@ from voxelsight import folders
 from voxelsight.cli import display, values
 from voxelsight.cli.experiments import follow
 from voxelsight.client import Client, route
+from voxelsight.schemas.errors import JobFailed
 from voxelsight.schemas.resources import Job
 
 COLUMNS = {
@@ -69,7 +70,9 @@ def download_one(arguments: Namespace) -> None:
         if name in ("", ".", "..") or name.startswith(folders.OURS) or len(name.encode()) > 255:
             name = item["id"]
         routes = {name: route("files", item["id"], "/content")}
-        folders.save(client.connection, routes, arguments.out, "Choose another folder.", loose=True)
+        folders.save(
+            client.connection, routes, arguments.out, folders.LOOSE, "Choose another folder."
+        )
     else:
         client.download(item["id"], arguments.out)
     display.answer(arguments, {"folder": str(arguments.out)}, [str(arguments.out)])
@@ -84,7 +87,10 @@ def delete_one(arguments: Namespace) -> None:
 
 def wait_one(arguments: Namespace) -> None:
     client = Client()
-    _state(arguments, follow(client, client.job(arguments.ref)))
+    job = follow(client, client.job(arguments.ref))
+    _state(arguments, job)
+    if shortfall := job.shortfall():
+        raise JobFailed(shortfall)
 
 
 def cancel_one(arguments: Namespace) -> None:

@@ -109,6 +109,15 @@ class Job(BaseModel):
     started: datetime | None
     finished: datetime | None
 
+    def shortfall(self) -> str | None:
+        """What to tell the user of a study that succeeded without some of its experiments."""
+        if not (failed := (self.summary or {}).get("failed")):
+            return None
+        return (
+            f"{len(failed):,} of the study's experiments failed. Running it again retries only "
+            "those."
+        )
+
 
 class PlannedJob(BaseModel):
     kind: str
