@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -102,6 +103,11 @@ class Result(_Report):
 class Comparison(_Report):
     kind = "compare"
 
+    def __init__(self, client: "Client", job: Job) -> None:
+        super().__init__(client, job)
+        if shortfall := job.shortfall():
+            warnings.warn(f"{shortfall} `failed` has the causes.", stacklevel=3)
+
     @property
     def failed(self) -> list[dict[str, Any]]:
         """The experiments that gave no report, each with its `cause`. The table leaves them out."""
@@ -109,7 +115,7 @@ class Comparison(_Report):
 
     def table(self, metric: str = "judged_two_way") -> list[dict[str, Any]]:
         """A row for each subject, condition and method, with its difference from the first
-        condition.
+        condition, and how many of its experiments `failed`.
         """
         if metric not in self.report["metrics"]:
             raise InputError(
@@ -119,6 +125,7 @@ class Comparison(_Report):
             {label: row[label] for label in ("subject", "condition", "method")}
             | (row["metrics"].get(metric) or {})
             | {f"difference_{k}": v for k, v in (row["differences"].get(metric) or {}).items()}
+            | {"failed": row.get("failed", 0)}
             for row in self.report["rows"]
         ]
 

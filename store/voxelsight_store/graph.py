@@ -10,6 +10,7 @@ from voxelsight.catalogue.steps import STEPS
 from voxelsight_store.tables import Edge, Job
 
 ENDED = ("succeeded", "failed", "cancelled")
+SUBMITTING = "being submitted"  # the message of a study whose experiments are not all written yet
 TOLERANT = [kind for kind, step in STEPS.items() if step.tolerant]
 
 
@@ -44,12 +45,12 @@ def is_tolerant() -> ColumnElement[bool]:
 
 
 def is_ready() -> ColumnElement[bool]:
-    """A job is queued, and waits for none of its inputs."""
+    """A job is queued, has been written whole, and waits for none of its inputs."""
     source = aliased(Job)
     state = select(source.state).where(source.id == Edge.input).correlate(Edge).scalar_subquery()
     awaited = state.not_in(["succeeded"]) & (state.not_in(ENDED) | ~is_tolerant())
     unmade = select(Edge.input).where(Edge.job == Job.id, awaited)
-    return (Job.state == "queued") & ~unmade.correlate(Job).exists()
+    return (Job.state == "queued") & (Job.message != SUBMITTING) & ~unmade.correlate(Job).exists()
 
 
 def is_unneeded() -> ColumnElement[bool]:

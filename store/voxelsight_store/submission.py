@@ -13,11 +13,11 @@ from voxelsight.schemas.resources import UNFINISHED, Failure, PlannedJob
 from voxelsight_store import database, dispatch, graph, states
 from voxelsight_store.drafts import Draft, Source, digest, resolve, with_sources
 from voxelsight_store.errors import Refusal
+from voxelsight_store.graph import SUBMITTING
 from voxelsight_store.slices import IDS_AT_ONCE, in_slices
 from voxelsight_store.store import Store, new_id
 from voxelsight_store.tables import LIVE, Edge, File, Job, Naming, Project, now
 
-SUBMITTING = "being submitted"  # the message of a study whose experiments are not all written yet
 EXPERIMENTS_AT_ONCE = 20
 MANY_EXPERIMENTS = 5 * EXPERIMENTS_AT_ONCE
 

@@ -22,7 +22,7 @@ from tests.service.rows import (
 from voxelsight import InputError
 from voxelsight.schemas.resources import Failure, JobRequest
 from voxelsight.schemas.selection import Selection
-from voxelsight_store import deletion, slices, states, submission, sweeper, tokens
+from voxelsight_store import deletion, graph, slices, states, sweeper, tokens
 from voxelsight_store.errors import Refusal
 from voxelsight_store.tables import Edge, Job
 from voxelsight_store.views import Jobs
@@ -124,13 +124,24 @@ def test_a_submission_that_a_crash_cut_short_is_completed_or_else_failed(
         return jobs.get(name).id
 
     again, lost = crash_in("again", range(30)), crash_in("lost", range(30, 60))
-    assert jobs.get(lost).message.startswith(submission.SUBMITTING)
+    assert jobs.get(lost).message.startswith(graph.SUBMITTING)
     assert ask_study(store, dataset, range(30)) == again
     with store.sessions.begin() as session:
         session.execute(update(Job).values(due=0))
     sweeper.sweep_jobs(store)
     assert "stopped while this study was being submitted" in jobs.get(lost).error.message
     assert count_states(store)["queued"] == 91
+
+
+def test_no_worker_takes_a_half_written_study_before_the_sweeper_has_failed_it(
+    store, dataset, pauses
+):
+    pauses.append(lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        ask_study(store, dataset, range(30))
+    with store.sessions.begin() as session:
+        session.execute(update(Job).values(due=0))
+    assert {job.kind for job in work(store)} == {"fit-ridge", "reconstruct", "report"}
 
 
 def test_a_cancel_that_a_crash_cut_short_is_finished(store, dataset, jobs, pauses):
@@ -231,8 +242,11 @@ def test_an_experiment_that_is_cancelled_counts_as_failed(service, subject_file)
     subjects = {"S1": client.dataset(subject_file)}
     study = client.study(subjects, methods=["hsgan"], options=TINY, variants=variants)
     client.cancel(study.inputs["reports"][1])
-    comparison = client.comparison(study)
+    with pytest.warns(UserWarning, match="1 of the study's experiments failed"):
+        comparison = client.comparison(study)
     assert [(e["condition"], e["cause"]) for e in comparison.failed] == [
         ("endless", "It was cancelled.")
     ]
-    assert [row["condition"] for row in comparison.table()] == ["brief"]
+    assert [(row["condition"], row["failed"]) for row in comparison.table()] == [("brief", 0)]
+    waited = service.command("jobs", "wait", study.id)
+    assert (waited.returncode, "1 of the study's experiments failed" in waited.stderr) == (1, True)
