@@ -116,7 +116,9 @@ def reporting_damage(store: Store, pieces: Iterator[Piece]) -> Iterator[Piece]:
 def explain_damage(request: Request, damaged: Exception) -> Response:
     """The application's handler for `Damaged`."""
     assert isinstance(damaged, Damaged)
-    damage.record(request.app.state.store, damaged)
+    damage.record(store := request.app.state.store, damaged)
+    if anew := damage.made_anew(store, damaged):
+        return problem(damaged.status, f"{damaged.cause}\nIt has been made again: use {anew}.")
     return problem(damaged.status, str(damaged))
 
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from voxelsight import exports
 from voxelsight.connection import Connection
-from voxelsight.schemas.errors import VoxelsightError
+from voxelsight.schemas.errors import InputError, VoxelsightError
 
 TRIES = 3  # the server checks what it sends, so a mismatch here arose on the way
 
@@ -67,6 +67,8 @@ def _damage_in_export(file: Path) -> str | None:
 
 def fetch_export(connection: Connection, route: str, target: Path) -> None:
     """The file appears only once it has proved whole."""
+    if target.is_dir() or not target.parent.is_dir():
+        raise InputError(f"{target} must name a file in a folder that exists.")
     unchecked = target.with_name(f".voxelsight-{secrets.token_hex(4)}.part")
     try:
         fetch(connection, route, unchecked)

@@ -7,7 +7,7 @@ is marked, so that no request reuses it, and the same request therefore makes it
 import logging
 
 from sqlalchemy import select, update
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm import Session, aliased, undefer
 
 from voxelsight.catalogue.steps import STEPS
 from voxelsight.methods import Plan
@@ -47,6 +47,15 @@ def _is_spoiled(user: Job, source: Job) -> bool:
     keeps_it = any(slots[slot].kept for slot, ids in user.inputs.items() if source.id in ids)
     is_data = source.makes in ("dataset", "image-set")
     return keeps_it or not is_data or user.state == "queued"
+
+
+def made_anew(store: Store, damaged: Damaged) -> str | None:
+    """The id of the whole job that has taken the damaged one's place, if there is one."""
+    old = aliased(Job)
+    twins = select(Job.id).join(old, (old.project == Job.project) & (old.key == Job.key))
+    whole = Job.id != old.id, Job.state == "succeeded", Job.damage.is_(None)
+    with store.sessions() as session:
+        return session.scalar(twins.where(old.id == damaged.owner, *whole))
 
 
 def record(store: Store, damaged: Damaged) -> None:

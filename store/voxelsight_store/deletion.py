@@ -35,7 +35,7 @@ def _earlier_tries(session: Session, target: Job | File) -> list[Job]:
         return []
     ours = select(Job).where(Job.project == target.project, Job.id != target.id)
     replaced = ours.where(Job.key == target.key, Job.damage.is_not(None))
-    found = [] if target.damage else list(session.scalars(replaced))
+    found = [j for j in session.scalars(replaced) if not target.damage or j.number < target.number]
     if sources := target.inputs.get("files"):
         contents = select(File.sha256).where(File.id.in_(sources))
         same = select(File.id).where(File.project == target.project, File.sha256.in_(contents))

@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from voxelsight_store.errors import Refusal
-from voxelsight_store.tables import Naming, Owned
+from voxelsight_store.tables import Job, Naming, Owned
 
 RowT = TypeVar("RowT", bound=Owned)
 
@@ -16,14 +16,17 @@ def find(
 ) -> RowT:
     """The row with this id, or else the last to be given this name."""
     rows = select(table).where(table.project == project, *where).limit(1)
+    if row := session.scalar(rows.where(table.id == ref)):
+        return row
     named = (Naming.job == table.id) & (Naming.project == project) & (Naming.name == ref)
-    row = (
-        session.scalar(rows.where(table.id == ref))
-        or session.scalar(rows.join(Naming, named).order_by(Naming.time.desc()))
-        or session.scalar(rows.where(table.name == ref).order_by(table.number.desc()))
-    )
+    row = session.scalar(rows.join(Naming, named).order_by(Naming.time.desc()))
+    row = row or session.scalar(rows.where(table.name == ref).order_by(table.number.desc()))
     if row is None:
         raise Refusal(404, f"There is no {what or table.__name__.lower()} {ref}.")
+    if isinstance(row, Job) and row.damage and row.makes != "result":
+        # Its name passes to what was made in its place. A result keeps its own figures.
+        twins = rows.where(Job.key == row.key, Job.state.not_in(["failed", "cancelled"]))
+        return session.scalar(twins.order_by(Job.damage.is_not(None), Job.number.desc())) or row
     return row
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from obstore.exceptions import BaseError as StorageError
 from sqlalchemy import select, text
 
 from voxelsight_store import checksums, damage
@@ -20,10 +21,12 @@ class Findings:
     size: int = 0
     without_checksum: int = 0
     problems: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)  # damage that needs nothing more
 
     def __str__(self) -> str:
         state = f"{len(self.problems):,} DAMAGED" if self.problems else "ok"
         lines = [f"{state}; read {self.files:,} files with {self.size:,} bytes", *self.problems]
+        lines += self.replaced
         if self.without_checksum:
             lines.append(
                 f"{self.without_checksum:,} files were stored before checksums were kept, so only "
@@ -32,40 +35,47 @@ class Findings:
         return "\n".join(lines)
 
 
-def _damaged(store: Store, files: Iterable[StoredFile], findings: Findings) -> list[Damaged]:
-    found = []
-    for file in files:
-        findings.files += 1
-        findings.size += file.size
-        findings.without_checksum += file.sha256 is None
-        try:
-            checksums.check(store.objects, file)
-        except Damaged as damaged:
-            found.append(damaged)
-    return found
+def _damaged(store: Store, file: StoredFile, findings: Findings) -> Damaged | None:
+    findings.files += 1
+    findings.size += file.size
+    findings.without_checksum += file.sha256 is None
+    try:
+        checksums.check(store.objects, file)
+    except Damaged as damaged:
+        return damaged
+    except (OSError, StorageError) as error:  # this may pass, so it marks nothing
+        findings.problems.append(
+            f"{file.path} cannot be read ({str(error).splitlines()[0]}). If that lasts, restore "
+            "it from a backup, or remove it so that it is made again."
+        )
+    return None
 
 
-def _verify(store: Store, row: Job | File, files: list[StoredFile], findings: Findings) -> None:
-    found = _damaged(store, files, findings)
+def _verify(store: Store, row: Job | File, files: Iterable[StoredFile], findings: Findings) -> None:
+    problems = len(findings.problems)
+    found = [damaged for file in files if (damaged := _damaged(store, file, findings))]
     if not found:
-        if row.damage:
+        if row.damage and len(findings.problems) == problems:  # all of it could be read
             damage.clear(store, row)
         return
     with store.sessions() as session:
         if not session.scalar(select(type(row).id).where(type(row).id == row.id)):
             return  # it was deleted while we read it
     damage.record(store, found[0])
-    findings.problems += [f"{row.project}: {damaged}".replace("\n", " ") for damaged in found]
+    if anew := damage.made_anew(store, found[0]):
+        findings.replaced.append(f"{row.project}: {row.id} is damaged, and {anew} replaces it.")
+    else:
+        findings.problems += [f"{row.project}: {damaged}".replace("\n", " ") for damaged in found]
 
 
 def _verify_checkpoints(store: Store, job: Job, findings: Findings) -> None:
     for file in stored_checkpoints(store.objects, job):
-        for damaged in _damaged(store, [file], findings):
-            if file in stored_checkpoints(store.objects, job):  # else a newer one has replaced it
-                store.objects.remove(file.path)
-                findings.problems.append(
-                    f"{job.project}: The checkpoint {damaged.cause} Its work will be done again."
-                )
+        damaged = _damaged(store, file, findings)
+        if damaged and file in stored_checkpoints(store.objects, job):  # else a newer one has come
+            store.objects.remove(file.path)
+            findings.problems.append(
+                f"{job.project}: The checkpoint {damaged.cause} Its work will be done again."
+            )
 
 
 def verify(store: Store) -> Findings:
@@ -81,7 +91,7 @@ def verify(store: Store) -> Findings:
         _verify(store, file, [checksums.stored_upload(file)], findings)
     for job in jobs:
         if job.state == "succeeded":
-            _verify(store, job, list(damage.outputs_of(store, job.id).values()), findings)
+            _verify(store, job, damage.outputs_of(store, job.id).values(), findings)
     begun = {(j.project, j.key): j for j in jobs if j.attempt and j.state != "succeeded"}
     for job in begun.values():
         _verify_checkpoints(store, job, findings)

@@ -250,3 +250,68 @@ def test_a_restored_model_is_reused_again_and_absent_storage_marks_nothing(lab):
     status = lab.http.get(f"/v1/datasets/{dataset.id}/files/trials.json").status_code
     away.rename(lab.home / "objects")
     assert (status, lab.client.job(dataset).damage) == (503, None)
+
+
+def test_a_worker_on_the_wrong_storage_is_refused_before_it_finds_everything_missing(lab, tmp_path):
+    """As when a machine starts before the shared folder is mounted."""
+    fitted(lab, 4)
+    ended = lab.command("worker", "--exit-when-idle", VOXELSIGHT_STORAGE_URL=tmp_path.as_uri())
+    assert ended.returncode == 1
+    assert "is not the one that this database has used" in ended.stderr
+    assert not list(tmp_path.iterdir())
+    ended = lab.command("migrate", VOXELSIGHT_STORAGE_URL=(tmp_path / "absent").as_uri())
+    assert ended.stderr.startswith("The storage cannot be reached")
+    shutil.copy(lab.home / "objects/database.id", tmp_path)
+    assert lab.command("migrate", VOXELSIGHT_STORAGE_URL=tmp_path.as_uri()).returncode == 0
+
+
+def damaged_and_made_again(lab, name, seed):
+    """A named dataset, and the one that a request which took it has made in its place."""
+    client = lab.client
+    old = client.wait(client.submit("simulate", options=SMALL_SUBJECT, seed=seed, name=name))
+    flip(output(lab, old, "responses.npy"))
+    with pytest.raises(VoxelsightError, match="Run the request that made it again"):
+        client.read(old, "responses.npy")
+    model = client.wait(client.submit("fit-ridge", {"dataset": name}, {"size": 32}))
+    return old, client.job(model.inputs["dataset"][0])
+
+
+def test_a_name_passes_to_what_was_made_again_so_deleting_it_leaves_no_copy(lab):
+    old, new = damaged_and_made_again(lab, "subject 8", 8)
+    assert lab.client.job("subject 8").id == new.id != old.id
+    flip(output(lab, new, "responses.npy"))
+    with pytest.raises(VoxelsightError, match="damaged"):
+        lab.client.read(new, "responses.npy")
+    assert lab.command("datasets", "delete", "subject 8", "--cascade").returncode == 0
+    assert not {old.id, new.id} & {job["id"] for job in lab.client.items("jobs")}
+
+
+def test_damage_that_has_been_made_good_points_to_what_replaced_it(lab):
+    old, new = damaged_and_made_again(lab, "subject 9", 9)
+    with pytest.raises(VoxelsightError, match=f"made again: use {new.id}"):
+        lab.client.read(old, "responses.npy")
+    with store_of(lab) as store:
+        findings = verification.verify(store)
+    assert not [problem for problem in findings.problems if old.id in problem]
+    assert f"{old.id} is damaged, and {new.id} replaces it" in str(findings)
+    lab.client.delete(old, cascade=True)
+    assert lab.client.read(new, "responses.npy")
+
+
+def test_the_doctor_names_a_file_that_cannot_be_read_and_goes_on(lab):
+    dataset, model = fitted(lab, 10)
+    (file := output(lab, dataset, "preview.png")).unlink()
+    file.symlink_to(file)
+    flip(output(lab, model, "weights.safetensors"))
+    with store_of(lab) as store:
+        found = str(verification.verify(store))
+    file.unlink()
+    assert f"{dataset.id}/1/preview.png cannot be read" in found
+    assert f"{model.id} is damaged" in found
+    assert lab.client.job(dataset).damage is None
+
+
+def test_an_export_needs_a_place_for_its_file(lab, tmp_path):
+    for target in (tmp_path, tmp_path / "absent/model.tar"):
+        with pytest.raises(InputError, match="must name a file in a folder that exists"):
+            lab.client.export_model("ridge", target)

@@ -56,7 +56,7 @@ class Supervisor:
             if self.leaving.is_set():
                 return
             if not (attempt := Attempt.claim(self.store, job_id)):
-                log.info("Dropped a spare copy of the message for %s", job_id)
+                log.info("%s was taken by another worker, or cancelled", job_id)
                 return
             self.job_id = job_id
             logs.job_id.set(job_id)
