@@ -12,6 +12,7 @@ class Account:
     unused: list[str] = field(default_factory=list)
     rows: dict[str, list[int]] = field(default_factory=dict)  # the user's dropped rows, by cause
     voxels: dict[str, list[int]] = field(default_factory=dict)  # the dropped voxels' ids, likewise
+    split_lists: list[str] = field(default_factory=list)  # arrays named as lists of one side
     sessions: int = 0  # whether or not they are to be corrected
 
     def note(self, sentence: str) -> None:

@@ -65,6 +65,18 @@ def _only_trials(listing: Listing, given: Table | None, account: Account) -> Lis
     return listing if len(kept) == len(table) else listing.take(kept)
 
 
+def _check_exclusions(table: Table, options: ImportOptions) -> None:
+    """A column such as `bad` that marks very many trials may as well be a rating."""
+    header, marked = table.headers.get("exclude", ""), sum(map(bool, table.cells("exclude")))
+    is_plain = "exclude" in options.columns or "clude" in header.casefold()
+    if marked > len(table) / 3 and not is_plain:
+        raise InputError(
+            f"The column {header} of {table.name} would leave out {marked:,} of {len(table):,} "
+            f"trials.\nSay that it should with `columns.exclude={column_key(header)}`, or keep "
+            "them with `columns.exclude=none`."
+        )
+
+
 def _check_columns(table: Table, options: ImportOptions) -> None:
     for ours, name in options.columns.items():
         if ours != "split" and column_key(name) != NO_COLUMN and ours not in table.headers:
@@ -88,7 +100,15 @@ def _with_split(
     if pictures and pictures.names != origins:  # an array's images may have names of their own
         origins = [f"{origin} {name}" for origin, name in zip(origins, pictures.names, strict=True)]
     names = ["" if place == NO_IMAGE else origins[place] for place in listing.shown]
-    if any(table.cells("split")) or not (found := infer_split(table, names, options, account)):
+    if any(table.cells("split")):
+        return listing
+    if not (found := infer_split(table, names, options, account)):
+        if account.split_lists and not (options.new_trials or "split" in options.columns):
+            raise InputError(
+                f"{account.split_lists[0]} seems to make a split, but is not a list of trials that "
+                "we can read.\nGive each trial's side in a column `split`, or split anew with "
+                "`columns.split=none`."
+            )
         return listing
     header, sides = found
     account.note(f"Training and test trials were taken from the {header}.")
@@ -196,6 +216,7 @@ def import_dataset(
         contents.table, Matcher(recording, pictures, contents.typed, options, account)
     )
     rows_given = len(contents.table or listing.table)
+    _check_exclusions(listing.table, options)
     listing = _only_trials(listing, contents.table, account)
     _check_columns(listing.table, options)
     listing = _with_split(listing, pictures, options, account)

@@ -33,6 +33,12 @@ def _on_one_clock(onsets: Array) -> bool:
     return bool(shuffled or gaps.min() > COINCIDING * np.median(gaps))
 
 
+def span_an_experiment(cells: Sequence[str]) -> bool:
+    """Whether times lie too far apart to count each from its own trial's start, as jitters do."""
+    times = _in_seconds([cell for cell in cells if cell])
+    return times is not None and bool(np.ptp(times) > len(times) / 4)
+
+
 def order_in_time(cells: Sequence[str]) -> list[int] | None:
     """The places of one run's onsets from the first to the last, if they can say."""
     onsets = _in_seconds(cells)

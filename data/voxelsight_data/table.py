@@ -7,7 +7,7 @@ from itertools import combinations, groupby
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.columns import LIKE_ONSET, TRIAL_NUMBER, Columns, column_key
 from voxelsight_data.conditions import CONDITION_COLUMNS
-from voxelsight_data.onsets import clocks, order_in_time
+from voxelsight_data.onsets import clocks, order_in_time, span_an_experiment
 from voxelsight_data.ordering import natural
 
 # Files that are joined need not all have these.
@@ -87,6 +87,7 @@ class Table:
             for pattern in (TRIAL_NUMBER, LIKE_ONSET)
             for header, cells in self.given.items()
             if pattern.fullmatch(column_key(header))
+            and (pattern is TRIAL_NUMBER or span_an_experiment(cells))
         )
         return self.columns.get("onset") or next(others, self.cells("onset"))
 

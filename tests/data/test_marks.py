@@ -42,9 +42,32 @@ def test_trials_on_neither_list_are_on_neither_side(study):
     assert study.usual(file).trials.split == ["train"] * 38 + ["exclude"] * 2 + ["test"] * 8
 
 
-def test_a_list_of_other_things_than_trials_is_unused(study):
-    study.usual(study.npz("data.npz", betas=RESPONSES, test_idx=[300, 400, 500]))
-    assert "test_idx" in study.summary["unused"][0]
+@pytest.mark.parametrize("lists", [{"test_idx": [300, 400]}, {"test_stimuli": NAMES[40:]}])
+def test_a_list_of_tests_that_we_cannot_read_stops_the_import(study, lists):
+    file = study.npz("data.npz", betas=RESPONSES, **lists)
+    with pytest.raises(InputError, match="seems to make a split"):
+        study.usual(file)
+    assert_right(study.usual(file, columns={"split": "none"}))
+    assert_right(study.usual(file, trials=study.csv(stimulus=NAMES, split=SPLIT)), split=True)
+
+
+def test_a_list_of_bad_trials(study):
+    scipy.io.savemat(file := study.path("data.mat"), {"betas": RESPONSES, "badTrials": [2, 5]})
+    study.usual(file)
+    assert study.summary["dropped_rows"] == {"excluded_trials": [1, 4]}
+
+
+def test_a_vague_column_that_would_leave_out_very_many(study):
+    table = study.csv(stimulus=NAMES, bad=ROWS % 2)
+    with pytest.raises(InputError, match=r"columns\.exclude=bad"):
+        study.usual(trials=table)
+    assert trials_in(study.usual(trials=table, columns={"exclude": "bad"})) == list(ROWS[::2])
+
+
+def test_jitters_are_not_the_trials_times(study):
+    table = study.csv(stimulus=NAMES, stim_onset=0.5 + ORDER / 50)
+    dataset = study.usual(study.matrix(responses=NOISE), trials=table)
+    np.testing.assert_array_equal(dataset.responses, NOISE)
 
 
 def test_the_split_in_the_names_of_a_files_own_images(study):

@@ -49,11 +49,8 @@ def _deliver(client: Client, job: Job, arguments: Namespace) -> None:
     folder = client.download(job, arguments.out or job.id)
     lines = [*display.report_lines(job.summary or {}), f"Report: {folder / 'report.html'}"]
     display.answer(arguments, job.model_dump(mode="json") | {"folder": str(folder)}, lines)
-    if failed := (job.summary or {}).get("failed"):
-        raise JobFailed(
-            f"{len(failed):,} of the study's experiments failed. Running it again retries only "
-            "those."
-        )
+    if shortfall := job.shortfall():
+        raise JobFailed(shortfall)
 
 
 def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from voxelsight_data.labels import ENTITIES, distinct_parts, hemisphere, side_of
 from voxelsight_data.ordering import natural
 from voxelsight_data.pairing import NO_STIMULUS, are_numbers, as_permutation, by_number
 from voxelsight_data.pictures import ImageArrays
-from voxelsight_data.readers.indices import split_by_index
+from voxelsight_data.readers.indices import exclusions_by_index, split_by_index, split_lists
 from voxelsight_data.readers.parts import (
     by_cell,
     by_run,
@@ -90,8 +90,10 @@ def _own_table(
     found = _columns(file, names, trials)
     texts = {header for header, (name, _) in found.items() if not file.arrays[name].numeric}
     given: Columns = {header: cells for header, (_, cells) in found.items()}
+    near = [name for name in names if name.startswith(home)]
+    given = exclusions_by_index(file, near, trials) | given
     if "split" not in given:
-        given |= split_by_index(file, [name for name in names if name.startswith(home)], trials)
+        given |= split_by_index(file, near, trials)
     table = make_table(file.source.name, given, options)
     given = {
         header: cells
@@ -274,6 +276,7 @@ def read(
     }
     parts = [_read_one(file, own, names[own], wants_images, options, account) for own in chosen]
     file.leave_the_rest(account)
+    account.split_lists += split_lists(file)
     return parts
 
 
