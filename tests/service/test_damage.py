@@ -22,6 +22,7 @@ from voxelsight import InputError, JobFailed, VoxelsightError, downloads
 from voxelsight.exports import CHECKSUMS, MANIFEST
 from voxelsight_store import tables, verification
 from voxelsight_worker import cache
+from voxelsight_worker.cache import Cache
 
 
 @pytest.fixture(scope="module")
@@ -220,6 +221,16 @@ def test_a_job_whose_input_is_damaged_under_it_runs_again(lab, seed, disturb, at
     disturb(*lab.home.glob(f"workers/*/cache/{images.id}/images.npy"))
     runner.resume()
     assert lab.client.wait(job).attempt == attempts
+
+
+def test_a_copy_that_is_cleared_away_while_it_is_fetched_counts_as_removed(lab, tmp_path):
+    file = lab.http.post("/v1/files?name=fetched", content=b"fetched").json()["id"]
+    with store_of(lab) as store:
+        cache = Cache(store, tmp_path / "cache")
+        cache.provide(file, lambda: shutil.rmtree(cache.folder))
+        assert cache.take_back() == "removed"
+        cache.provide(file, lambda: None)
+        assert cache.take_back() is None
 
 
 def test_the_doctor_finds_damage_in_any_project_and_sees_a_backup_restored(tmp_path):

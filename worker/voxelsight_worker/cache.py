@@ -48,6 +48,10 @@ class Copy:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
             return cls(stamp, file.tell(), sha256, time.monotonic())
 
+    def is_untouched(self, path: Path) -> bool:
+        """Never true of a file that was gone when it was stamped, and is still gone."""
+        return self.stamp is not None and self.stamp == _stamp(path)
+
 
 def files_in(folder: Path) -> list[str]:
     """The relative path of each file below `folder`."""
@@ -76,8 +80,7 @@ class Cache:
 
     def _checked(self, path: Path, known: Copy, stored: StoredFile) -> Copy | None:
         """The copy, if it is still what is stored."""
-        is_untouched = known.stamp is not None and known.stamp == _stamp(path)
-        if is_untouched and time.monotonic() - known.hashed < TRUST_SECONDS:
+        if known.is_untouched(path) and time.monotonic() - known.hashed < TRUST_SECONDS:
             return known
         try:
             copy = Copy.of(path)
@@ -142,7 +145,7 @@ class Cache:
         removed = False
         for path, copy in lent.items():
             try:
-                if _stamp(path) != copy.stamp and Copy.of(path).sha256 != copy.sha256:
+                if not copy.is_untouched(path) and Copy.of(path).sha256 != copy.sha256:
                     return "changed"
             except FileNotFoundError:
                 removed = True
