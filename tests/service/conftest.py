@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.flips import GENERATOR
 from tests.conftest import SMALL_SUBJECT, TINY
 from voxelsight.schemas.options import SimulateOptions
 from voxelsight_data.drawing import draw_stimuli
@@ -10,15 +11,7 @@ from voxelsight_store.store import Store
 
 TINY_FLAGS = [f"--set={name}={value}" for name, value in TINY.items()]
 # Trains for hours, unless it is stopped.
-ENDLESS = {
-    "size": 32,
-    "latent": 8,
-    "width": 8,
-    "batch": 2,
-    "semantic": "none",
-    "perceptual_weight": 0,
-    "steps": 10**6,
-}
+ENDLESS = GENERATOR | {"steps": 10**6}
 
 
 def write_subject(path, subject=0):
