@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from voxelsight.catalogue import resolve
 from voxelsight.home import weights_file
+from voxelsight.planning.catalogue import resolve
 from voxelsight_worker.process import ALLOCATOR
 
 BENCHMARKS = {

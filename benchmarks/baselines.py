@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from voxelsight_models.compute import best_compute, forbid_tf32
+from voxelsight_models.training.compute import best_compute, forbid_tf32
 
 
 @contextmanager

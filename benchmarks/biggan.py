@@ -14,14 +14,14 @@ from benchmarks.direct import Direct
 from benchmarks.seeded import add_seeded
 from benchmarks.timing import seconds, show
 from voxelsight.schemas.groups import GROUPS
-from voxelsight.schemas.work import Monitor
+from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Dataset
-from voxelsight_models import weights
-from voxelsight_models.bvrm.bank import build_bank, rank, read_bank
-from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.methods.bvrm.bank import build_bank, rank, read_bank
+from voxelsight_models.pretrained import weights
 from voxelsight_models.priors.biggan import BigGanPrior, package_pass, relative_error, sample_codes
 from voxelsight_models.scaling import Scaling
+from voxelsight_models.training.compute import Compute, best_compute
 from voxelsight_worker.process import ALLOCATOR
 
 

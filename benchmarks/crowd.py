@@ -16,11 +16,14 @@ import numpy as np
 from sqlalchemy import select
 
 from benchmarks.servers import Service, until
-from voxelsight import Client, VoxelsightError, downloads
-from voxelsight.client import route
+from voxelsight import Client, VoxelsightError
+from voxelsight.http import downloads
+from voxelsight.http.client import route
 from voxelsight.schemas.resources import Job
-from voxelsight_store import damage, strays, tables, verification
-from voxelsight_store.objects import OWNER, file_path
+from voxelsight_store.blobs import strays, verification
+from voxelsight_store.blobs.objects import OWNER, file_path
+from voxelsight_store.db import tables
+from voxelsight_store.jobs import damage
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.memory import peak_memory, reset_peak_memory
-from voxelsight.catalogue.steps import Step
-from voxelsight.schemas.work import Summary, Work
+from voxelsight.planning.catalogue.steps import Step
+from voxelsight.schemas.steps import StepContext, Summary
 from voxelsight_models.checks.plans import PlanRunner
 
 
@@ -18,9 +18,9 @@ class Direct(PlanRunner):
         self.seconds: dict[str, float] = {}
         self.memory: dict[str, int] = {}
 
-    def perform(self, step: Step, work: Work[Any]) -> Summary:
+    def perform(self, step: Step, context: StepContext[Any]) -> Summary:
         reset_peak_memory()
-        start, summary = time.perf_counter(), super().perform(step, work)
-        self.seconds[work.out.name] = time.perf_counter() - start
-        self.memory[work.out.name] = peak_memory()
+        start, summary = time.perf_counter(), super().perform(step, context)
+        self.seconds[context.out.name] = time.perf_counter() - start
+        self.memory[context.out.name] = peak_memory()
         return summary

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from voxelsight_data.dataset import Array
 from voxelsight_data.duplicates import find_duplicates
-from voxelsight_data.pictures import squared
+from voxelsight_data.io.images import squared
 from voxelsight_data.thumbnails import make_thumbnails
 
 TESTS = 200  # the last of recording 201025, on which no threshold was chosen

@@ -14,8 +14,8 @@ from scipy import ndimage
 
 from voxelsight.schemas.options import SimulateOptions
 from voxelsight_data.dataset import Array
-from voxelsight_data.drawing import draw_stimuli
-from voxelsight_data.simulation import simulate
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_data.simulation.subject import simulate
 
 SIDE, VOXELS, STIMULI = 32, 300, 300
 SHOTS, FRAMES = 48, 8

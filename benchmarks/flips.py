@@ -13,11 +13,12 @@ import numpy as np
 from benchmarks.crowd import store_of
 from benchmarks.endurance import cluster_settings
 from benchmarks.servers import Service
-from voxelsight import VoxelsightError, downloads
-from voxelsight.client import route
+from voxelsight import VoxelsightError
+from voxelsight.http import downloads
+from voxelsight.http.client import route
 from voxelsight.schemas.resources import Job
-from voxelsight_data.drawing import draw_stimuli
-from voxelsight_store import verification
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_store.blobs import verification
 
 GENERATOR = {
     "size": 32,

@@ -10,11 +10,11 @@ from unittest.mock import patch
 
 from benchmarks.direct import Direct
 from benchmarks.memory import peak_memory
-from voxelsight.methods import Plan
+from voxelsight.planning.experiments import Plan
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_data.capacity import require_memory
-from voxelsight_data.limits import GIB
-from voxelsight_models import footprint as estimates
+from voxelsight_data.io.limits import GIB
+from voxelsight_models.training import footprint as estimates
 
 SUBJECT = {"train_stimuli": 300, "test_stimuli": 12, "test_repeats": 1, "voxels": 1000}
 SMALL = {"steps": 2, "size": 32, "batch": 8, "generator.latent": 16, "generator.width": 8}

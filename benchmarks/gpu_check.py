@@ -22,12 +22,12 @@ from benchmarks.seeded import add_seeded
 from voxelsight.cli.display import report_lines
 from voxelsight.home import weights_file
 from voxelsight.schemas.errors import Stopped
-from voxelsight_models import weights
 from voxelsight_models.checks.plans import PlanRunner
 from voxelsight_models.checks.suite import run_checks
-from voxelsight_models.compute import best_compute
-from voxelsight_models.devices import prove_device
-from voxelsight_models.fallbacks import Watch, watching
+from voxelsight_models.pretrained import weights
+from voxelsight_models.training.compute import best_compute
+from voxelsight_models.training.devices import prove_device
+from voxelsight_models.training.fallbacks import Watch, watching
 from voxelsight_worker.process import ALLOCATOR
 from voxelsight_worker.proof import prove
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from benchmarks.direct import Direct
 from benchmarks.timing import seconds, show
-from voxelsight_data.writing import write_npy
+from voxelsight_data.io.writing import write_npy
 
 IMPORT = """
 import sys

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.servers import Service
-from voxelsight_data.drawing import draw_stimuli
+from voxelsight_data.simulation.drawing import draw_stimuli
 
 SUBJECTS = {"small": (300, 1000), "large": (3000, 15_000)}  # trials, voxels
 RIDGE = {"methods": ["ridge"], "preset": "quick"}

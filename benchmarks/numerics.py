@@ -15,8 +15,8 @@ from safetensors.torch import save_file
 from skimage.metrics import structural_similarity
 
 from benchmarks.timing import seconds, show
-from voxelsight_models.bvrm.bank import CHUNK
-from voxelsight_models.metrics.ssim import ssim_matrix
+from voxelsight_models.evaluation.metrics.ssim import ssim_matrix
+from voxelsight_models.methods.bvrm.bank import CHUNK
 from voxelsight_models.pictures import grey
 from voxelsight_models.regression import RidgePath, correlate
 
@@ -24,7 +24,7 @@ RANK = """
 import sys, time, torch
 from pathlib import Path
 from benchmarks.memory import peak_memory
-from voxelsight_models.bvrm.bank import rank, read_bank
+from voxelsight_models.methods.bvrm.bank import rank, read_bank
 idle, start = peak_memory(), time.perf_counter()
 chunks = read_bank(Path(sys.argv[1]), torch.device("cpu"))
 rank(torch.randn(120, 1500), torch.ones(120, 1500), chunks, 10)

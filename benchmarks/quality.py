@@ -9,13 +9,13 @@ import numpy as np
 
 from benchmarks.direct import Direct
 from voxelsight.cli.display import report_lines
-from voxelsight.methods import Experiment
+from voxelsight.planning.experiments import Experiment
+from voxelsight.planning.studies import plan_study
 from voxelsight.schemas.resources import Folds, Preset, StudyRequest
-from voxelsight.schemas.work import Input
-from voxelsight.studies import plan_study
+from voxelsight.schemas.steps import Artifact
 from voxelsight_data.dataset import Dataset
-from voxelsight_models.compute import best_compute
 from voxelsight_models.evaluation.intervals import estimate
+from voxelsight_models.training.compute import best_compute
 
 PAPERS_RANKING = {"evaluator": "mse", "contrast": 1}
 
@@ -24,7 +24,7 @@ def _data(path: str) -> Path:
     return Path(os.environ["VOXELSIGHT_TEST_DATA"], path)
 
 
-def _show(title: str, report: Input) -> dict[str, Any]:
+def _show(title: str, report: Artifact) -> dict[str, Any]:
     content: dict[str, Any] = json.loads((report.path / "report.json").read_text())
     print(title, *report_lines(report.summary), sep="\n")
     for name, found in content["methods"].items():
@@ -44,7 +44,9 @@ def _paired(title: str, first: dict[str, Any], second: dict[str, Any]) -> None:
     print(title, estimate(gaps, np.arange(len(gaps)), 2000), flush=True)
 
 
-def _compare(direct: Direct, dataset: Input, extra: list[Input], options: dict[str, Any]) -> None:
+def _compare(
+    direct: Direct, dataset: Artifact, extra: list[Artifact], options: dict[str, Any]
+) -> None:
     """Every method, and library ranking as the paper does it. `standard` on a GPU, else `quick`."""
     preset: Preset = "standard" if best_compute().cuda else "quick"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.direct import Direct
-from voxelsight.presets import settle
+from voxelsight.planning.presets import resolve_options
 
 USUAL = {"trials": 1200, "voxels": 4500, "images": 4000, "candidates": 20_000}
 # A training step costs the same whatever the size of the data, so few are taken.
@@ -42,7 +42,7 @@ def _generator(folder: Path) -> Costs:
     subject = direct.step("simulate", {"voxels": 100})
     images = direct.step("draw-images", {"count": 40_000, "size": 128})
     direct.seconds.clear()
-    options = settle("standard", SHORT)["generator"].model_dump()
+    options = resolve_options("standard", SHORT)["generator"].model_dump()
     direct.step("train-generator", options, dataset=[subject], images=[images])
     return _costs(direct)
 

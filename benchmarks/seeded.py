@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from voxelsight_models import weights
 from voxelsight_models.checks.seeded import seeded_network
+from voxelsight_models.pretrained import weights
 
 
 def add_seeded(name: str) -> None:

@@ -15,8 +15,8 @@ from sqlalchemy import insert
 
 from benchmarks.servers import COMMAND, Service, until
 from benchmarks.timing import seconds
-from voxelsight_store.database import sqlite_engine
-from voxelsight_store.tables import Job
+from voxelsight_store.db.database import sqlite_engine
+from voxelsight_store.db.tables import Job
 
 
 def latency(folder: Path) -> None:

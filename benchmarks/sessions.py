@@ -13,10 +13,10 @@ import numpy as np
 
 from benchmarks.direct import Direct
 from voxelsight.schemas.options import SimulateOptions
-from voxelsight.schemas.work import Input
+from voxelsight.schemas.steps import Artifact
 from voxelsight_data.dataset import Array, Dataset
-from voxelsight_data.drawing import draw_stimuli
-from voxelsight_data.simulation import simulate
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_data.simulation.subject import simulate
 
 REDDISH = 20  # images
 OFFSET = 3.0  # standard deviations of a voxel's responses
@@ -65,13 +65,13 @@ def _subjects(direct: Direct) -> Iterator[tuple[str, Shown, Shown]]:
             yield f"Macaque V4 spike counts (not fMRI), {day}", every[:1000], every[1000:]
 
 
-def _imported(direct: Direct, trials: Shown, new: bool, **columns: Array) -> Input:
+def _imported(direct: Direct, trials: Shown, new: bool, **columns: Array) -> Artifact:
     file = direct.folder / "trials.npz"
     np.savez(file, allow_pickle=False, responses=trials.responses, images=trials.images, **columns)
     return direct.step("import-dataset", {"new_trials": new}, files=[file])
 
 
-def _scores(direct: Direct, model: Input, test: Shown, **columns: Array) -> str:
+def _scores(direct: Direct, model: Artifact, test: Shown, **columns: Array) -> str:
     dataset = _imported(direct, test, True, **columns)
     made = direct.step("reconstruct", {"controls": False}, dataset=[dataset], model=[model])
     report = direct.step("report", {"resamples": 200}, dataset=[dataset], reconstructions=[made])

@@ -11,15 +11,15 @@ import torch
 from benchmarks.baselines import pytorchs_defaults
 from benchmarks.seeded import add_seeded
 from benchmarks.timing import seconds, show
-from voxelsight.presets import settle
+from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.resources import Preset
-from voxelsight_data.drawing import draw_stimuli
-from voxelsight_models.backbones import semantic_network
-from voxelsight_models.compute import Compute, best_compute
-from voxelsight_models.hsgan.losses import ImageLoss
-from voxelsight_models.hsgan.networks import Autoencoder, Decoder
-from voxelsight_models.hsgan.stages import decoder_training, encode, generator_training
-from voxelsight_models.stepping import TIMED_STEPS, Stepper, Training
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_models.methods.hsgan.losses import ImageLoss
+from voxelsight_models.methods.hsgan.networks import Autoencoder, Decoder
+from voxelsight_models.methods.hsgan.stages import decoder_training, encode, generator_training
+from voxelsight_models.pretrained.backbones import semantic_network
+from voxelsight_models.training.compute import Compute, best_compute
+from voxelsight_models.training.optimiser_step import TIMED_STEPS, Stepper, Training
 
 VOXELS = 4500
 
@@ -80,7 +80,7 @@ def _measure(
 
 
 def _compare(preset: Preset, overrides: dict[str, int], count: int, ways: Sequence[bool]) -> None:
-    compute, options = best_compute(), settle(preset, overrides)
+    compute, options = best_compute(), resolve_options(preset, overrides)
     for name in options["generator"].weights() & {"vgg19", "alexnet"}:
         add_seeded(name)
     drawn, _ = draw_stimuli(count, options["generator"].size, np.random.default_rng(0))

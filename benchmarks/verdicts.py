@@ -11,7 +11,7 @@ from benchmarks import experiments
 from benchmarks.direct import Direct
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
-from voxelsight.schemas.work import Work
+from voxelsight.schemas.steps import StepContext
 from voxelsight_data.dataset import Array, Dataset, pixel_hash
 from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
@@ -21,7 +21,7 @@ from voxelsight_models.evaluation.timing import Likeness
 from voxelsight_models.evaluation.verdict import Judged, Verdict, decide
 from voxelsight_models.regression import correlate
 from voxelsight_models.results import Result
-from voxelsight_models.steps.inputs import sides_of
+from voxelsight_models.steps.inputs import split_of
 
 SEEDS, HONEST_SEEDS, SAMPLES = 100, 20, 1000
 RESAMPLES = ReportOptions().resamples
@@ -65,7 +65,7 @@ def ridge_on(
     plan = direct.plan(imported, [], ["ridge"], {"size": experiments.SIDE, "controls": False})
     result = Result.open(direct.run(plan.inputs["reconstructions"][0]))
     dataset = Dataset.open(imported.path)
-    sides = sides_of(Work(plan.options, {"dataset": [imported]}, folder, plan.selection))
+    sides = split_of(StepContext(plan.options, {"dataset": [imported]}, folder, plan.selection))
     targets = [target["rows"] for target in result.targets]
     design = Design.of(dataset, sides.train + sides.validation, targets, judge)
     stimuli = dataset.images[design.stimuli]

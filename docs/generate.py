@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from voxelsight.catalogue.steps import STEPS
-from voxelsight.presets import NAMES, describe
+from voxelsight.planning.catalogue.steps import STEPS
+from voxelsight.planning.presets import NAMES, describe
 from voxelsight_store.settings import Settings
 
 PAGE = Path(__file__).with_name("options.md")

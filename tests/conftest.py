@@ -31,7 +31,7 @@ SMALL_SUBJECT = {
 @pytest.fixture(scope="session", autouse=True)
 def own_folders(tmp_path_factory):
     """The real ResNets and judge, in a folder where seeded weights can do no harm."""
-    from voxelsight_models import weights
+    from voxelsight_models.pretrained import weights
 
     folder = tmp_path_factory.mktemp("weights")
     for name in ("resnet18", "resnet50", "dinov2"):

@@ -17,9 +17,11 @@ from voxelsight.cards import visible_cards
 from voxelsight.home import require_locks, running_service, service_lock
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_api.app import make_app
-from voxelsight_api.crew import Crew
-from voxelsight_api.gate import Traffic
-from voxelsight_store import hosts, logs, moving, sweeper, tokens, workers
+from voxelsight_api.middleware import Traffic
+from voxelsight_api.worker_pool import WorkerPool
+from voxelsight_store import auth, logs
+from voxelsight_store.home import hosts, moving
+from voxelsight_store.jobs import sweeper, workers
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 
@@ -42,7 +44,7 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     store = Store(settings)
-    token = tokens.owner_token(store)
+    token = auth.owner_token(store)
     app = make_app(store)
     server = uvicorn.Server(
         uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)
@@ -53,7 +55,7 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
     def leave(*_: object) -> None:
         server.should_exit = True
 
-    crew = Crew(arguments.workers, [card.id for card in visible_cards()], leave)
+    crew = WorkerPool(arguments.workers, [card.id for card in visible_cards()], leave)
     app.state.started_trainers = crew.trainers
     address = settings.home / "service.json"
     # uvicorn raises the signal again once it has stopped, which must not skip the cleaning up.

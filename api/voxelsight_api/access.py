@@ -7,10 +7,10 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from voxelsight_api.names import PRINTABLE
 from voxelsight_api.names import Ref as Ref
-from voxelsight_store import tokens
+from voxelsight_store import auth
+from voxelsight_store.db.tables import Token
 from voxelsight_store.errors import Refusal
 from voxelsight_store.store import DEFAULT_PROJECT, Store
-from voxelsight_store.tables import Token
 
 
 async def _store(request: Request) -> Store:
@@ -23,7 +23,7 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 
 
 def _caller(request: Request, store: Stored, bearer: Bearer) -> Token:
-    token = tokens.identify(store, bearer.credentials) if bearer else None
+    token = auth.identify(store, bearer.credentials) if bearer else None
     if token is None:
         cause = "The token is wrong or was revoked." if bearer else "This needs a token."
         raise Refusal(

@@ -7,10 +7,10 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from voxelsight_api import problems, transfer
-from voxelsight_api.gate import Gate, Traffic
+from voxelsight_api.middleware import RequestMiddleware, Traffic
 from voxelsight_api.routes import files, jobs, pages, resources, service, tokens, uploads
 from voxelsight_api.waiting import WaitingRoom
-from voxelsight_store.checksums import Damaged
+from voxelsight_store.blobs.checksums import Damaged
 from voxelsight_store.store import Store
 
 
@@ -30,7 +30,7 @@ def make_app(store: Store) -> FastAPI:
     problems.install(app)
     app.add_exception_handler(Damaged, transfer.explain_damage)
     hosts = [host.strip().lower() for host in store.settings.allowed_hosts.split(",")]
-    app.add_middleware(Gate, hosts=hosts, traffic=app.state.traffic)
+    app.add_middleware(RequestMiddleware, hosts=hosts, traffic=app.state.traffic)
     for router in (
         files.router,
         uploads.router,

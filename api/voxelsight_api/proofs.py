@@ -9,9 +9,9 @@ from fastapi import Depends, Request
 
 from voxelsight_api.access import Stored
 from voxelsight_api.waiting import Waiting
-from voxelsight_store import default_preset
 from voxelsight_store.errors import Refusal
-from voxelsight_store.workers import PROOF_SECONDS
+from voxelsight_store.jobs import default_preset
+from voxelsight_store.jobs.workers import PROOF_SECONDS
 
 PATIENCE = PROOF_SECONDS + 60
 

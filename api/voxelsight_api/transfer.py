@@ -19,11 +19,12 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from voxelsight.downloads import repr_digest
+from voxelsight.http.downloads import repr_digest
 from voxelsight_api.problems import problem
-from voxelsight_store import checksums, damage
-from voxelsight_store.checksums import Damaged, StoredFile
+from voxelsight_store.blobs import checksums
+from voxelsight_store.blobs.checksums import Damaged, StoredFile
 from voxelsight_store.errors import Refusal
+from voxelsight_store.jobs import damage
 from voxelsight_store.store import Store
 
 STALL_SECONDS = 60

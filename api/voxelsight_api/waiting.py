@@ -16,8 +16,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from voxelsight_api.access import Caller
-from voxelsight_store import views
 from voxelsight_store.errors import Refusal
+from voxelsight_store.jobs import views
 from voxelsight_store.store import Store
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.008, 0.5

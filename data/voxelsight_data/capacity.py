@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from voxelsight.schemas.errors import InputError
-from voxelsight_data.limits import GIB
+from voxelsight_data.io.limits import GIB
 
 GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")

@@ -11,28 +11,28 @@ from voxelsight.schemas.options import (
     ImportOptions,
     SimulateOptions,
 )
-from voxelsight.schemas.work import Input, Summary, Work
-from voxelsight_data import importing
-from voxelsight_data.account import Account
-from voxelsight_data.archives import scratch_beside
+from voxelsight.schemas.steps import Artifact, StepContext, Summary
 from voxelsight_data.capacity import require_memory
-from voxelsight_data.contents import Uploads
 from voxelsight_data.dataset import ImageSet, save_names
-from voxelsight_data.drawing import draw_stimuli
 from voxelsight_data.duplicates import find_duplicates
-from voxelsight_data.inspection import contact_sheet, summarise
-from voxelsight_data.readers import read_pictures
-from voxelsight_data.simulation import simulate
-from voxelsight_data.sources import Source
+from voxelsight_data.io.archives import scratch_beside
+from voxelsight_data.io.readers import read_pictures
+from voxelsight_data.io.sources import Source
+from voxelsight_data.io.writing import write_images
+from voxelsight_data.prepare import importing
+from voxelsight_data.prepare.account import Account
+from voxelsight_data.prepare.contents import Uploads
+from voxelsight_data.prepare.inspection import contact_sheet, summarise
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_data.simulation.subject import simulate
 from voxelsight_data.thumbnails import make_thumbnails
-from voxelsight_data.writing import write_images
 
 
-def _sources(files: list[Input]) -> list[Source]:
+def _sources(files: list[Artifact]) -> list[Source]:
     return [Source(file.name, file.path) for file in files]
 
 
-def _hashes(inputs: dict[str, list[Input]]) -> Summary:
+def _hashes(inputs: dict[str, list[Artifact]]) -> Summary:
     return {
         "files": [
             {"name": file.name, "sha256": file.key} for files in inputs.values() for file in files
@@ -40,20 +40,20 @@ def _hashes(inputs: dict[str, list[Input]]) -> Summary:
     }
 
 
-def import_dataset(work: Work[ImportOptions]) -> Summary:
-    rois = _sources(work.all("rois"))
-    names = work.options.roi_names or [roi.stem for roi in rois]
+def import_dataset(context: StepContext[ImportOptions]) -> Summary:
+    rois = _sources(context.all("rois"))
+    names = context.options.roi_names or [roi.stem for roi in rois]
     if len(names) != len(rois):
         raise InputError(f"roi_names has {len(names)} names for {len(rois)} files.")
     files, images, trials, masks = (
-        _sources(work.all(slot)) for slot in ("files", "images", "trials", "mask")
+        _sources(context.all(slot)) for slot in ("files", "images", "trials", "mask")
     )
     uploads = Uploads(
         files, images, trials, next(iter(masks), None), list(zip(names, rois, strict=True))
     )
-    with scratch_beside(work.out) as scratch:
-        importing.import_dataset(uploads, work.options, work.out, scratch, work.monitor)
-    return summarise(work.out, scratch.account) | _hashes(work.inputs)
+    with scratch_beside(context.out) as scratch:
+        importing.import_dataset(uploads, context.options, context.out, scratch, context.monitor)
+    return summarise(context.out, scratch.account) | _hashes(context.inputs)
 
 
 def _finish_images(out: Path, names: list[str]) -> Summary:
@@ -63,49 +63,49 @@ def _finish_images(out: Path, names: list[str]) -> Summary:
     return {"images": len(names), "image_size": images.shape[1]}
 
 
-def import_images(work: Work[ImageSetOptions]) -> Summary:
-    with scratch_beside(work.out) as scratch:
+def import_images(context: StepContext[ImageSetOptions]) -> Summary:
+    with scratch_beside(context.out) as scratch:
         pictures = read_pictures(
-            _sources(work.all("files")), ImportOptions(**work.options.model_dump()), scratch
+            _sources(context.all("files")), ImportOptions(**context.options.model_dump()), scratch
         )
         rows = list(range(len(pictures.names)))
-        path = work.out / "images.npy"
-        write_images(pictures, rows, path, work.options, work.monitor, scratch.account)
+        path = context.out / "images.npy"
+        write_images(pictures, rows, path, context.options, context.monitor, scratch.account)
     remarks = {"notes": scratch.account.notes, "unused": scratch.account.unused}
-    return _finish_images(work.out, pictures.names) | remarks | _hashes(work.inputs)
+    return _finish_images(context.out, pictures.names) | remarks | _hashes(context.inputs)
 
 
-def draw_images(work: Work[DrawOptions]) -> Summary:
+def draw_images(context: StepContext[DrawOptions]) -> Summary:
     # Its own stream of numbers, so that it never repeats a simulated subject's stimuli.
     images, categories = draw_stimuli(
-        work.options.count, work.options.size, np.random.default_rng([1, work.seed, 1])
+        context.options.count, context.options.size, np.random.default_rng([1, context.seed, 1])
     )
-    np.save(work.out / "images.npy", images)
+    np.save(context.out / "images.npy", images)
     return _finish_images(
-        work.out, [f"{category}-{row}" for row, category in enumerate(categories)]
+        context.out, [f"{category}-{row}" for row, category in enumerate(categories)]
     )
 
 
-def simulate_subject(work: Work[SimulateOptions]) -> Summary:
-    options, rng = work.options, np.random.default_rng([2, work.seed, 2])
+def simulate_subject(context: StepContext[SimulateOptions]) -> Summary:
+    options, rng = context.options, np.random.default_rng([2, context.seed, 2])
     count = options.train_stimuli + options.test_stimuli
     # Each stimulus has 14 maps of 64 x 64 floats at once.
     require_memory(
         f"Simulating {count:,} stimuli", count * 14 * 64**2 * 4, "Lower `train_stimuli`."
     )
-    work.monitor.progress(0, "simulating a subject")
-    if work.all("images"):
-        images, labels = ImageSet.open(work.one("images").path).images[: 2 * count], None
+    context.monitor.progress(0, "simulating a subject")
+    if context.all("images"):
+        images, labels = ImageSet.open(context.one("images").path).images[: 2 * count], None
         thumbnails = make_thumbnails(images)
         later = [max(a, b) for a, b in find_duplicates(thumbnails, thumbnails) if a != b]
         images = np.delete(images, later, axis=0)[:count]
         if len(images) < count:
             raise InputError(
-                f"{work.one('images').name} has {len(images):,} distinct images, but the subject "
-                f"is to see {count:,}."
+                f"{context.one('images').name} has {len(images):,} distinct images, but the "
+                f"subject is to see {count:,}."
             )
     else:
         images, labels = draw_stimuli(count, options.size, rng)
-    simulate(images, labels, options, work.seed).save(work.out)
+    simulate(images, labels, options, context.seed).save(context.out)
     account = Account(["This subject is simulated. No brain made these responses."])
-    return summarise(work.out, account, simulated=True)
+    return summarise(context.out, account, simulated=True)

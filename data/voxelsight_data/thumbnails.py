@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from voxelsight_data.dataset import Array
-from voxelsight_data.writing import read_pieces
+from voxelsight_data.io.writing import read_pieces
 
 FILE = "thumbnails.npy"
 RESOLUTION = 48

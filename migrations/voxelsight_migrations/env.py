@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection that `voxelsight_store.database.migrate` hands it."""
+"""Run by Alembic, on the connection that `voxelsight_store.db.database.migrate` hands it."""
 
 from alembic import context
 

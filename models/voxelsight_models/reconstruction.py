@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from voxelsight.schemas.work import Monitor
+from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Array
 from voxelsight_models.scaling import Scaling
 
@@ -26,7 +26,7 @@ class Reconstruction:
 
 
 class Reconstructor(Protocol):
-    """Built from a model's `Input`, by the class that its catalogue entry names."""
+    """Built from a model's `Artifact`, by the class that its catalogue entry names."""
 
     scaling: Scaling
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.selection import NO_IMAGE, SEEN, Trials
-from voxelsight.schemas.work import Input, Summary
+from voxelsight.schemas.steps import Artifact, Summary
 from voxelsight_data.dataset import Array
 
 
@@ -86,7 +86,7 @@ def write_result(
 class Result:
     """One method's pictures, with those of its controls."""
 
-    source: Input
+    source: Artifact
     targets: list[dict[str, Any]]  # those with a known stimulus first; `rows` are the user's
     pictures: Array
     noise: Array | None
@@ -94,7 +94,7 @@ class Result:
     candidates: Array | None
 
     @classmethod
-    def open(cls, source: Input) -> "Result":
+    def open(cls, source: Artifact) -> "Result":
         files = (source.path / f"{name}.npy" for name in ("noise", "ceiling", "candidates"))
         optional = [np.load(file, mmap_mode="r") if file.exists() else None for file in files]
         targets = json.loads((source.path / "targets.json").read_bytes())

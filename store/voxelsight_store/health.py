@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from sqlalchemy import func, select, text
 
+from voxelsight_store.db.tables import Job
 from voxelsight_store.store import Store
-from voxelsight_store.tables import Job
 
 
 def check(store: Store) -> dict[str, str]:

@@ -10,11 +10,12 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session, sessionmaker
 
 from voxelsight.home import refuse_other_release, require_locks
-from voxelsight_store import database, hosts
-from voxelsight_store.objects import Objects
-from voxelsight_store.queue import make_celery
+from voxelsight_store.blobs.objects import Objects
+from voxelsight_store.broker.queue import make_celery
+from voxelsight_store.db import database
+from voxelsight_store.db.tables import Identity, Job, Project, Token
+from voxelsight_store.home import hosts
 from voxelsight_store.settings import Settings
-from voxelsight_store.tables import Identity, Job, Project, Token
 
 DEFAULT_PROJECT = "default"
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from benchmarks.direct import Direct
-from voxelsight import uploads
+from voxelsight.http import uploads
 from voxelsight_data.dataset import Dataset
 
 RNG = np.random.default_rng(0)

@@ -4,8 +4,8 @@ import pytest
 from tests.data import formats
 from tests.data.conftest import IMAGES, NAMES, RESPONSES, STIMULUS
 from voxelsight.schemas.selection import NO_IMAGE
-from voxelsight_data.conditions import read_conditions
-from voxelsight_data.onsets import read_onsets
+from voxelsight_data.prepare.conditions import read_conditions
+from voxelsight_data.prepare.onsets import read_onsets
 
 TWICE = [0, 1, 2, 3] * 2
 HALVES = ["seen"] * 4 + ["imagined"] * 4

@@ -22,7 +22,7 @@ from tests.data.planted import (
 from voxelsight import InputError
 from voxelsight.cli.display import dataset_lines
 from voxelsight.schemas.selection import NO_IMAGE
-from voxelsight_data import inspection
+from voxelsight_data.prepare import inspection
 
 EVERY = np.arange(TRIALS)
 ONE_BACK = np.sort(np.r_[EVERY, 5, 20, 30, 41])

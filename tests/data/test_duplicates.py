@@ -6,11 +6,11 @@ from PIL import Image, ImageDraw, ImageFont
 from benchmarks.duplicates import KNOWN, TESTS, cropped_or_mirrored, photographs, search
 from tests.data.scenes import as_jpeg, blocks, scenes
 from voxelsight.schemas.errors import Stopped
-from voxelsight.schemas.work import Monitor
+from voxelsight.schemas.steps import Monitor
 from voxelsight_data import duplicates
-from voxelsight_data.drawing import draw_stimuli
 from voxelsight_data.duplicates import find_duplicates
-from voxelsight_data.pictures import squared
+from voxelsight_data.io.images import squared
+from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.thumbnails import make_thumbnails
 
 Y, X = np.indices((96, 96)) - 47.5

@@ -5,7 +5,7 @@ from PIL import Image
 from benchmarks.direct import Direct
 from tests.data.conftest import encoded, write_zip
 from voxelsight_data.dataset import ImageSet
-from voxelsight_data.drawing import draw_stimuli
+from voxelsight_data.simulation.drawing import draw_stimuli
 
 GREY = np.kron([[20, 90], [160, 240]], np.ones((16, 16))).astype(np.uint8)
 

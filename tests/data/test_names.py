@@ -21,8 +21,9 @@ from tests.data.planted import (
     trials_in,
     volumes,
 )
-from voxelsight import InputError, uploads
-from voxelsight_data.ordering import order_files
+from voxelsight import InputError
+from voxelsight.http import uploads
+from voxelsight_data.prepare.ordering import order_files
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,11 @@ from scipy.stats import zscore
 
 from tests.data.conftest import encoded, write_zip
 from voxelsight import InputError
-from voxelsight_data.archives import Scratch
-from voxelsight_data.arrays import open_container
 from voxelsight_data.duplicates import find_duplicates
-from voxelsight_data.readers.imaging import read_maps
-from voxelsight_data.sources import Source
+from voxelsight_data.io.archives import Scratch
+from voxelsight_data.io.arrays import open_container
+from voxelsight_data.io.readers.imaging import read_maps
+from voxelsight_data.io.sources import Source
 from voxelsight_data.thumbnails import make_thumbnails
 
 

@@ -12,7 +12,7 @@ import pytest
 from tests.data import formats
 from tests.data.conftest import IMAGES, NAMES, RESPONSES, encoded, write_zip
 from voxelsight import InputError
-from voxelsight_data import limits
+from voxelsight_data.io import limits
 
 
 def refused(lab, message, **arguments):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from voxelsight.planning.studies import fold_selections
 from voxelsight.schemas.resources import Folds
-from voxelsight.schemas.selection import Selection, choose_sides
-from voxelsight.studies import fold_selections
+from voxelsight.schemas.selection import Selection, resolve_split
 
 SHOT = np.arange(400) // 10
 
@@ -29,7 +29,7 @@ def film():
 @pytest.mark.parametrize("shuffled", [False, True], ids=["in order", "ordered by onsets"])
 def test_a_film_is_split_between_shots(lab, film, shuffled):
     frames = np.random.default_rng(0).permutation(400) if shuffled else np.arange(400)
-    sides = choose_sides(load(lab, film[frames], onset=2.0 * frames), Selection())
+    sides = resolve_split(load(lab, film[frames], onset=2.0 * frames), Selection())
     shots = [set(SHOT[frames[rows]]) for rows in (sides.train, sides.validation, sides.test)]
     assert sum(map(len, shots)) == 40
     assert 80 <= len(sides.test) <= 100
@@ -53,7 +53,7 @@ def test_independent_images_get_one_split_whatever_their_order(lab):
     images, tested = pictures(rng, 200, 16), []
     for order in (np.arange(200), rng.permutation(200)):
         trials = load(lab, images, stimulus=order)
-        tested.append({trials.stimulus[row] for row in choose_sides(trials, Selection()).test})
+        tested.append({trials.stimulus[row] for row in resolve_split(trials, Selection()).test})
     assert tested[0] == tested[1]
     assert len(tested[0]) == 20
 
@@ -64,4 +64,4 @@ def test_the_stimuli_that_were_also_imagined_are_the_test_set(lab):
     trials = load(
         lab, pictures(np.random.default_rng(0), 100, 16), stimulus=stimulus, condition=condition
     )
-    assert choose_sides(trials, Selection()).test == [*range(30, 45), *range(100, 115)]
+    assert resolve_split(trials, Selection()).test == [*range(30, 45), *range(100, 115)]

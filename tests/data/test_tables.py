@@ -4,7 +4,7 @@ import pytest
 
 from tests.data.conftest import IMAGES, NAMES, RESPONSES, SPLIT, STIMULUS, assert_is_the_dataset
 from voxelsight import InputError
-from voxelsight.schemas.selection import Selection, choose_sides
+from voxelsight.schemas.selection import Selection, resolve_split
 
 PAIRS = [(NAMES[s], split) for s, split in zip(STIMULUS, SPLIT, strict=True)]
 
@@ -110,7 +110,7 @@ def test_the_default_split_takes_whole_runs_and_keeps_equal_images_together(lab)
     trials = lab.load(
         lab.npz("d.npz", responses=rng.normal(size=(200, 5)), images=images, run=runs)
     ).trials
-    sides = choose_sides(trials, Selection())
+    sides = resolve_split(trials, Selection())
     stimuli = [
         {trials.stimulus[row] for row in side}
         for side in (sides.train, sides.validation, sides.test)

@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from tests.models.pretend_gpu import PretendGraph, pretend_gpu
-from voxelsight_models import stepping
-from voxelsight_models.compute import Compute
 from voxelsight_models.priors import biggan
+from voxelsight_models.training import optimiser_step
+from voxelsight_models.training.compute import Compute
 from voxelsight_worker import runner
 
 
@@ -67,8 +67,8 @@ def replay_raises_later(patch):
 
 
 def _compile_early(patch, compiler):
-    patch.setattr(stepping, "TIMED_STEPS", range(1, 2))
-    patch.setattr(stepping, "COMPILE_FROM_SECONDS", 0)
+    patch.setattr(optimiser_step, "TIMED_STEPS", range(1, 2))
+    patch.setattr(optimiser_step, "COMPILE_FROM_SECONDS", 0)
     patch.setattr(torch, "compile", lambda losses, **_: compiler(losses))
 
 
@@ -85,7 +85,7 @@ def compiler_gives_wrong_gradients(patch):
 
 
 def cublas_is_full(patch):
-    if os.environ["VOXELSIGHT_FRUGALITY"] == "0":
+    if os.environ["VOXELSIGHT_BATCH_HALVINGS"] == "0":
         message = "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"
         patch.setattr(torch.Tensor, "backward", raising(message))
 
@@ -107,9 +107,9 @@ def kernel_raises(patch):
 
 
 def kernel_gives_zeros(patch):
-    def zeros(x, taps, *_):
-        side = x.shape[-1] * (2 if len(taps) == 4 else 1)
-        return x.new_zeros(len(x), taps.shape[1], side, side)
+    def zeros(x, feature_maps, *_):
+        side = x.shape[-1] * (2 if len(feature_maps) == 4 else 1)
+        return x.new_zeros(len(x), feature_maps.shape[1], side, side)
 
     _kernel(patch, zeros)
 

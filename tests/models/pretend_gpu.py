@@ -13,9 +13,9 @@ from torch.optim.adam import _fused_adam as adam
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from voxelsight_models import compute, gradients
-from voxelsight_models.devices import Proof
 from voxelsight_models.priors import biggan
+from voxelsight_models.training import compute, gradients
+from voxelsight_models.training.devices import Proof
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "type_as"}

@@ -11,10 +11,10 @@ from benchmarks.seeded import add_seeded
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures, reconstruct
 from voxelsight_data.dataset import Dataset
-from voxelsight_models import weights
-from voxelsight_models.bvrm.bank import read_bank
-from voxelsight_models.compute import best_compute
+from voxelsight_models.methods.bvrm.bank import read_bank
+from voxelsight_models.pretrained import weights
 from voxelsight_models.priors import biggan
+from voxelsight_models.training.compute import best_compute
 
 KERNEL_CHECK = """
 import torch
@@ -96,6 +96,6 @@ def test_each_trial_searches_its_decoded_categorys_classes(package, direct, tmp_
         direct, direct.step("import-dataset", files=[tmp_path / "d.npz"]), [], "bvrm", options
     )
     assert pictures(made).shape == (2, 32, 32, 3)
-    for stored in direct.made[made.summary["model"]].parts["banks"]:
+    for stored in direct.made[made.summary["model"]].dependencies["banks"]:
         ((codes, _),) = read_bank(stored.path, torch.device("cpu"))
         assert set(codes[:, -1].tolist()) <= set(classes[stored.options["category"]])

@@ -11,18 +11,18 @@ from voxelsight import VoxelsightError
 from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.groups import GROUPS
 from voxelsight.schemas.options import CategoryOptions, EncoderOptions
-from voxelsight.schemas.work import Monitor
+from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Dataset
-from voxelsight_models.bvrm import bank
-from voxelsight_models.bvrm.categories import fit_categories
-from voxelsight_models.compute import best_compute
 from voxelsight_models.encoding import ridge
 from voxelsight_models.encoding.appearance import Appearance
 from voxelsight_models.encoding.encoder import load_encoder
-from voxelsight_models.encoding.evaluator import whitening
-from voxelsight_models.hsgan.stored import load_generator
+from voxelsight_models.encoding.noise import whitening
+from voxelsight_models.methods.bvrm import bank
+from voxelsight_models.methods.bvrm.categories import fit_categories
+from voxelsight_models.methods.hsgan.stored import load_generator
 from voxelsight_models.priors.generator import GeneratorPrior
 from voxelsight_models.scaling import Scaling
+from voxelsight_models.training.compute import best_compute
 
 
 @pytest.fixture
@@ -31,12 +31,12 @@ def searched(direct, subject, monkeypatch):
     made = reconstruct(
         direct, subject, [], "bvrm", TINY | {"evaluator": "mse", "bank.candidates": 208}
     )
-    stored, compute = direct.made[made.summary["model"]].part("banks"), best_compute()
-    prior = GeneratorPrior(load_generator(stored.part("generator").path, compute))
+    stored, compute = direct.made[made.summary["model"]].dependency("banks"), best_compute()
+    prior = GeneratorPrior(load_generator(stored.dependency("generator").path, compute))
     return (
         prior,
-        load_encoder(stored.part("encoder").path, compute),
-        Scaling.load(stored.part("encoder").path),
+        load_encoder(stored.dependency("encoder").path, compute),
+        Scaling.load(stored.dependency("encoder").path),
     )
 
 
@@ -181,7 +181,7 @@ def test_our_map_gives_each_class_to_one_group():
 def test_refining_brings_the_best_candidate_nearer_to_the_response(direct, subject):
     def distances(steps):
         made = reconstruct(direct, subject, [], "bvrm", TINY | {"refine_steps": steps})
-        stored = direct.made[made.summary["model"]].part("banks").part("encoder").path
+        stored = direct.made[made.summary["model"]].dependency("banks").dependency("encoder").path
         compute, dataset = best_compute(), Dataset.open(subject.path)
         encoder, scaling = load_encoder(stored, compute), Scaling.load(stored)
         targets = json.loads((made.path / "targets.json").read_text())

@@ -12,17 +12,18 @@ from benchmarks.seeded import add_seeded
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models import faults
 from tests.models.pretend_gpu import pretend_gpu
-from voxelsight.presets import settle
+from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.errors import Stopped
-from voxelsight_models import backbones, fallbacks, weights
 from voxelsight_models.checks import numerics, pretrained, suite, timing, training
 from voxelsight_models.checks.plans import PlanRunner
-from voxelsight_models.compute import Compute
-from voxelsight_models.devices import Proof
+from voxelsight_models.pretrained import backbones, weights
 from voxelsight_models.priors import biggan, layers
 from voxelsight_models.steps import ridge
 from voxelsight_models.storage import load_tensors
-from voxelsight_store.workers import Device
+from voxelsight_models.training import fallbacks
+from voxelsight_models.training.compute import Compute
+from voxelsight_models.training.devices import Proof
+from voxelsight_store.jobs.workers import Device
 from voxelsight_worker import machine
 
 GIB = 2**30
@@ -32,7 +33,7 @@ GIB = 2**30
 def brief(monkeypatch):
     monkeypatch.setattr(timing, "SECONDS", 1e-9)
     monkeypatch.setattr(training, "SETTLING_STEPS", 3)
-    monkeypatch.setattr(training, "settle", lambda preset, _: settle(preset, TINY))
+    monkeypatch.setattr(training, "settle", lambda preset, _: resolve_options(preset, TINY))
     monkeypatch.setattr(Compute, "batch", lambda *_: 4)
 
 
@@ -154,7 +155,7 @@ def test_a_method_whose_pictures_are_of_other_trials_fails_its_check(monkeypatch
 def test_a_paused_plan_goes_on_to_the_same_model(tmp_path):
     def generator(runner):
         subject = runner.step("simulate", SMALL_SUBJECT)
-        options = settle("quick", TINY | {"steps": 6})["generator"].model_dump()
+        options = resolve_options("quick", TINY | {"steps": 6})["generator"].model_dump()
         return load_tensors(runner.step("train-generator", options, dataset=[subject]).path)
 
     def stopping():

@@ -8,8 +8,8 @@ from tests.models.conftest import read_report
 from voxelsight.cli.display import report_lines
 from voxelsight.schemas.options import SimulateOptions
 from voxelsight.schemas.selection import Trials
-from voxelsight_data.drawing import draw_stimuli
-from voxelsight_data.simulation import simulate
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_data.simulation.subject import simulate
 from voxelsight_models.results import list_targets
 
 TRAIN, TEST = 300, 30

@@ -10,18 +10,18 @@ from tests.conftest import SMALL_SUBJECT, TINY
 from tests.data.conftest import encoded, write_zip
 from tests.data.scenes import as_jpeg, scenes
 from tests.models.conftest import as_npz, read_report, reconstruct
-from voxelsight.presets import settle
+from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.dataset import Dataset
-from voxelsight_data.pictures import squared
+from voxelsight_data.io.images import squared
 from voxelsight_data.thumbnails import make_thumbnails
-from voxelsight_models.compute import best_compute, gather
-from voxelsight_models.hsgan.stored import load_generator
+from voxelsight_models.methods.hsgan.stored import load_generator
 from voxelsight_models.scaling import Scaling
 from voxelsight_models.steps.inputs import at_most
+from voxelsight_models.training.compute import best_compute, gather
 
 PHOTOGRAPHS = scenes(92)  # the last 12 are the test stimuli
-GENERATOR = settle("quick", TINY)["generator"].model_dump()
+GENERATOR = resolve_options("quick", TINY)["generator"].model_dump()
 
 
 def image_set(direct, folder, images):

@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge, RidgeCV
 
 from voxelsight_models.encoding import ridge
-from voxelsight_models.encoding.evaluator import (
+from voxelsight_models.encoding.noise import (
     SHRINKAGE,
     distances,
     mse_evaluator,

@@ -10,14 +10,14 @@ from benchmarks.seeded import add_seeded
 from tests.models import faults
 from tests.models.pretend_gpu import pretend_gpu
 from voxelsight.schemas.options import Schedule
-from voxelsight.schemas.work import Monitor
-from voxelsight_models import weights
-from voxelsight_models.compute import Compute, best_compute
-from voxelsight_models.fallbacks import Watch, watching
-from voxelsight_models.memory import is_out_of_memory, release_memory
+from voxelsight.schemas.steps import Monitor
+from voxelsight_models.pretrained import weights
 from voxelsight_models.priors import biggan
-from voxelsight_models.stepping import COMPILER, GRAPH, Training
-from voxelsight_models.training import train
+from voxelsight_models.training.compute import Compute, best_compute
+from voxelsight_models.training.fallbacks import Watch, watching
+from voxelsight_models.training.loop import train
+from voxelsight_models.training.memory import is_out_of_memory, release_memory
+from voxelsight_models.training.optimiser_step import COMPILER, GRAPH, Training
 
 GIB = 2**30
 KERNEL = "BigGAN's Triton kernel"

@@ -10,11 +10,11 @@ from tests.conftest import TINY
 from tests.models.conftest import reconstruct
 from tests.models.pretend_gpu import pretend_gpu
 from voxelsight import InputError
-from voxelsight.presets import settle
+from voxelsight.planning.presets import resolve_options
 from voxelsight_data import capacity
-from voxelsight_data.limits import GIB
-from voxelsight_models.compute import gather
+from voxelsight_data.io.limits import GIB
 from voxelsight_models.evaluation.intervals import estimate
+from voxelsight_models.training.compute import gather
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_the_limit_of_a_container_or_an_allocation_counts(membership, file, tmp_
 def test_on_a_gpu_its_own_memory_is_the_limit(tmp_path, monkeypatch):
     direct = Direct(tmp_path)
     shapes = direct.step("draw-images", {"count": 60, "size": 32})
-    options = settle("quick", TINY | {"size": 128, "batch": 60})["generator"].model_dump()
+    options = resolve_options("quick", TINY | {"size": 128, "batch": 60})["generator"].model_dump()
     with (
         pretend_gpu(monkeypatch, True, GIB // 10),
         pytest.raises(InputError, match=r"the GPU has 0\.1 GiB\. Lower `generator\.batch`"),

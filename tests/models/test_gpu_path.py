@@ -10,16 +10,17 @@ from benchmarks.seeded import add_seeded
 from tests.conftest import TINY
 from tests.models.conftest import read_report
 from tests.models.pretend_gpu import CPU, pretend_gpu
-from voxelsight.presets import settle
+from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.options import Schedule
-from voxelsight_models import compute, weights
-from voxelsight_models.compute import best_compute, exact_compute
-from voxelsight_models.devices import Proof
 from voxelsight_models.encoding import ridge
-from voxelsight_models.fallbacks import Watch, watching
+from voxelsight_models.pretrained import weights
 from voxelsight_models.priors import biggan
-from voxelsight_models.stepping import COMPILER, GRAPH, Stepper, Training
 from voxelsight_models.storage import load_tensors
+from voxelsight_models.training import compute
+from voxelsight_models.training.compute import best_compute, exact_compute
+from voxelsight_models.training.devices import Proof
+from voxelsight_models.training.fallbacks import Watch, watching
+from voxelsight_models.training.optimiser_step import COMPILER, GRAPH, Stepper, Training
 
 GIB = 2**30
 SHORT = TINY | {"steps": 6, "hybrid.steps": 2, "refine_steps": 1, "keep": 2}
@@ -59,7 +60,9 @@ def test_every_method_keeps_its_devices_apart_and_its_graphs_off_the_host(
 
 
 def test_a_small_gpu_without_bf16_trains_in_scaled_fp16(fresh, shapes, monkeypatch):
-    options = settle("quick", SHORT | {"batch": 2, "extra_images": 4})["generator"].model_dump()
+    options = resolve_options("quick", SHORT | {"batch": 2, "extra_images": 4})[
+        "generator"
+    ].model_dump()
     with pretend_gpu(monkeypatch, False, 8 * GIB) as gpu, watching(Watch()) as watch:
         assert (best_compute().dtype, best_compute().batch(128)) == (torch.float16, 64)
         curves = fresh.step("train-generator", options, images=[shapes]).summary["curves"]
@@ -136,11 +139,11 @@ def test_a_full_gpu_fits_the_encoder_in_pieces_of_voxels_to_the_same_result(
     monkeypatch.setattr(ridge, "VOXELS", 16)
     monkeypatch.setattr(ridge, "WINDOWS", ridge.WINDOWS[:2])
     options = {"backbone": "resnet18", "input_size": 32, "evaluator": "mse"}
-    for frugality in (0, 1):
-        direct = Direct(tmp_path / str(frugality))
+    for batch_halvings in (0, 1):
+        direct = Direct(tmp_path / str(batch_halvings))
         direct.made = {subject.id: subject}
         with monkeypatch.context() as patch, pretend_gpu(patch, True, GIB):
-            patch.setattr(ridge, "FRUGALITY", frugality)
+            patch.setattr(ridge, "BATCH_HALVINGS", batch_halvings)
             fitted = direct.step("fit-encoder", options, dataset=[subject])
         readouts.append(load_tensors(fitted.path)["weight"])
     assert pieces == [140, 70, 70]
@@ -172,7 +175,9 @@ def test_biggans_kernel_compiles_within_a_consumer_gpus_shared_memory(monkeypatc
         variants[repr(constants)] = source, {"num_warps": num_warps, "num_stages": num_stages}
 
     def fused(conv, x, before=None, after=None, skip=None):
-        return kernel.fused_conv(x, conv.taps, conv.bias, conv.kernel, before, after, skip).zero_()
+        return kernel.fused_conv(
+            x, conv.feature_maps, conv.bias, conv.kernel, before, after, skip
+        ).zero_()
 
     add_seeded("biggan")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))

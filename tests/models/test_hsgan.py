@@ -10,22 +10,22 @@ from benchmarks.seeded import add_seeded
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures, reconstruct
 from voxelsight import InputError, VoxelsightError
-from voxelsight.presets import settle
-from voxelsight.schemas.work import Monitor
-from voxelsight_models.backbones import resnet
-from voxelsight_models.compute import Compute, best_compute
-from voxelsight_models.hsgan.losses import ImageLoss
-from voxelsight_models.hsgan.networks import Autoencoder, Decoder, PatchDiscriminator
-from voxelsight_models.hsgan.stages import decoder_training, encode, generator_training
-from voxelsight_models.stepping import Stepper
+from voxelsight.planning.presets import resolve_options
+from voxelsight.schemas.steps import Monitor
+from voxelsight_models.methods.hsgan.losses import ImageLoss
+from voxelsight_models.methods.hsgan.networks import Autoencoder, Decoder, PatchDiscriminator
+from voxelsight_models.methods.hsgan.stages import decoder_training, encode, generator_training
+from voxelsight_models.pretrained.backbones import resnet
 from voxelsight_models.storage import load_tensors
-from voxelsight_models.training import train
+from voxelsight_models.training.compute import Compute, best_compute
+from voxelsight_models.training.loop import train
+from voxelsight_models.training.optimiser_step import Stepper
 
 
 def parts_of(direct, made):
     """What a reconstruction's generator and decoder were made of."""
     decoder = direct.made[made.summary["model"]]
-    generator = decoder.part("generator")
+    generator = decoder.dependency("generator")
     tensors = load_tensors(generator.path) | load_tensors(decoder.path)
     levels = [tensors.get(f"encoder.blocks.{place}.convolve.0.weight") for place in range(4)]
     pooled = tensors.get("encoder.blocks.0.project.weight")
@@ -87,7 +87,7 @@ def test_each_ablation_removes_what_it_names(direct, subject, shapes, ablation, 
 def test_the_losses_of_both_stages_are_the_papers_equations():
     weights = {"pixel_weight": 2, "perceptual_weight": 3, "adversarial_weight": 5}
     weights |= {"feature_weight": 7, "image_weight": 11, "mse_share": 0.8}
-    options, compute = settle("quick", TINY | weights), Compute(torch.device("cpu"))
+    options, compute = resolve_options("quick", TINY | weights), Compute(torch.device("cpu"))
     model = Autoencoder(options["generator"]).eval()
     images = torch.randint(256, (4, 32, 32, 3), dtype=torch.uint8)
     real, latents = compute.pictures(images), encode(model, images, compute)
@@ -143,7 +143,7 @@ def test_the_discriminator_sees_16_pixels():
 
 def test_neither_adversary_is_trained_by_the_others_loss():
     compute = best_compute()
-    model = compute.place(Autoencoder(settle("quick", TINY)["generator"]))
+    model = compute.place(Autoencoder(resolve_options("quick", TINY)["generator"]))
     loss, real = ImageLoss(model, compute), torch.rand(2, 3, 32, 32, device=compute.device)
     for trained, spared, term in (
         (model.generator, model.discriminator, lambda made: loss(made, real, [])["adversarial"]),
@@ -157,7 +157,9 @@ def test_neither_adversary_is_trained_by_the_others_loss():
 
 def test_a_generator_that_saw_the_test_images_is_refused(direct, subject):
     generator = direct.step(
-        "train-generator", settle("quick", TINY)["generator"].model_dump(), dataset=[subject]
+        "train-generator",
+        resolve_options("quick", TINY)["generator"].model_dump(),
+        dataset=[subject],
     )
     other = direct.step("simulate", SMALL_SUBJECT | {"train_stimuli": 70})
     with pytest.raises(InputError, match=r"was trained on \d+ of these test images"):
@@ -172,7 +174,7 @@ def test_a_loss_that_is_not_finite_ends_in_a_clear_error(direct, subject, shapes
 def test_the_paper_preset_takes_a_step_at_its_full_sizes():
     for name in ("vgg19", "alexnet"):
         add_seeded(name)
-    options, compute = settle("paper", {}), best_compute()
+    options, compute = resolve_options("paper", {}), best_compute()
     images = torch.randint(256, (64, 128, 128, 3), dtype=torch.uint8)
     model = compute.place(Autoencoder(options["generator"]))
     before = model.generator.to_rgb.weight.clone()
@@ -190,7 +192,7 @@ def test_the_paper_preset_takes_a_step_at_its_full_sizes():
 
 def test_a_finished_training_frees_its_data_without_the_garbage_collector():
     compute = best_compute()
-    model = compute.place(Autoencoder(settle("quick", TINY)["generator"]))
+    model = compute.place(Autoencoder(resolve_options("quick", TINY)["generator"]))
     images = torch.randint(256, (8, 32, 32, 3), dtype=torch.uint8)
     train(generator_training(model, images, compute), compute, Monitor(), 0)  # does the imports
     training = generator_training(model, images, compute)

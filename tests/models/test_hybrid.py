@@ -5,10 +5,10 @@ import torch
 
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures, reconstruct, shown
-from voxelsight_models import hybrid
-from voxelsight_models.backbones import resnet, tap_distance
-from voxelsight_models.compute import exact_compute
+from voxelsight_models.methods import hybrid
+from voxelsight_models.pretrained.backbones import feature_distance, resnet
 from voxelsight_models.regression import correlate
+from voxelsight_models.training.compute import exact_compute
 
 OPTIONS = TINY | {
     "batch": 16,
@@ -33,7 +33,7 @@ def scores(direct):
         made, stimuli = compute.pictures(pictures(job)), compute.pictures(shown(job, subject))
         pixels = correlate(made.flatten(1), stimuli.flatten(1), 1).mean()
         with torch.no_grad():
-            return float(pixels), float(tap_distance(features(made), features(stimuli)))
+            return float(pixels), float(feature_distance(features(made), features(stimuli)))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hybrid, "SCHEDULE", hybrid.SCHEDULE.model_copy(update={"steps": 150}))

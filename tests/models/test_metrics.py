@@ -11,15 +11,15 @@ from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.transforms.functional import normalize
 
 from benchmarks.seeded import add_seeded
-from voxelsight.catalogue import resolve
-from voxelsight.catalogue.metrics import METRICS
-from voxelsight.schemas.work import Monitor
-from voxelsight_data.drawing import draw_stimuli
-from voxelsight_models import weights
-from voxelsight_models.compute import Compute
+from voxelsight.planning.catalogue import resolve
+from voxelsight.planning.catalogue.metrics import METRICS
+from voxelsight.schemas.steps import Monitor
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_models.evaluation.metrics import clip, judge, pixels
 from voxelsight_models.evaluation.scoring import Pairing, score
-from voxelsight_models.metrics import clip, judge, pixels
 from voxelsight_models.pictures import resize
+from voxelsight_models.pretrained import weights
+from voxelsight_models.training.compute import Compute
 
 RNG = np.random.default_rng(0)
 TRUE = draw_stimuli(3, 128, RNG)[0]

@@ -1,7 +1,7 @@
 import torch
 
-from voxelsight.schemas.work import Monitor
-from voxelsight_models.refinement import refine
+from voxelsight.schemas.steps import Monitor
+from voxelsight_models.methods.refinement import refine
 
 
 def test_a_gradient_that_overflows_loses_one_step_and_not_the_picture():

@@ -5,15 +5,17 @@ import torch
 from tests.data import formats
 from tests.data.conftest import Lab
 from voxelsight import InputError
-from voxelsight.schemas.selection import Selection, choose_sides
-from voxelsight_models.subject import Subject
+from voxelsight.schemas.selection import Selection, resolve_split
+from voxelsight_models.training_data import TrainingData
 
 
 def test_a_model_takes_only_its_own_voxels(tmp_path):
     lab = Lab(tmp_path)
     arguments = formats.nifti_series(lab)
     trained = lab.load(**arguments)
-    scaling = Subject(trained, choose_sides(trained.trials, Selection()), Selection(), 0).scaling
+    scaling = TrainingData(
+        trained, resolve_split(trained.trials, Selection()), Selection(), 0
+    ).scaling
     unmasked = lab.load(**arguments | {"mask": None}, new_trials=True)
     assert unmasked.responses.shape[1] == 60
     assert torch.equal(scaling.apply(unmasked, [12]), scaling.apply(trained, [12]))

@@ -9,15 +9,15 @@ from benchmarks.direct import Direct
 from tests.conftest import TINY
 from tests.data.conftest import encoded, write_zip
 from tests.models.conftest import as_npz, pictures, read_report, reconstruct
-from voxelsight.methods import METHODS
+from voxelsight.planning.experiments import METHODS
 from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.options import Schedule
 from voxelsight.schemas.selection import Selection
-from voxelsight.schemas.work import Monitor
+from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Dataset
-from voxelsight_models.compute import Compute
-from voxelsight_models.stepping import Training
-from voxelsight_models.training import train
+from voxelsight_models.training.compute import Compute
+from voxelsight_models.training.loop import train
+from voxelsight_models.training.optimiser_step import Training
 
 
 def test_models_depend_on_the_seed_and_never_on_test_trials(subject, tmp_path):

@@ -10,7 +10,7 @@ import torchvision
 from safetensors.torch import save_file
 
 from voxelsight import InputError
-from voxelsight_models import weights
+from voxelsight_models.pretrained import weights
 
 STATE = {"weight": torch.ones(1, 1), "bias": torch.zeros(1)}
 

@@ -5,13 +5,13 @@ import json
 from sqlalchemy import func, select
 
 from voxelsight.schemas.resources import ExperimentRequest, JobRequest, StudyRequest
-from voxelsight_store import dispatch
-from voxelsight_store.attempts import Attempt
-from voxelsight_store.objects import outputs_path
-from voxelsight_store.queue import QUEUES
-from voxelsight_store.requests import plan_request
-from voxelsight_store.submission import submit
-from voxelsight_store.tables import Job
+from voxelsight_store.blobs.objects import outputs_path
+from voxelsight_store.broker.queue import QUEUES
+from voxelsight_store.db.tables import Job
+from voxelsight_store.jobs import dispatch
+from voxelsight_store.jobs.attempts import Attempt
+from voxelsight_store.jobs.requests import plan_request
+from voxelsight_store.jobs.submission import submit
 
 STIMULI = 40
 

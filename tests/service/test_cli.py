@@ -11,9 +11,10 @@ import pytest
 from benchmarks.servers import Service, free_port, until
 from tests.conftest import TINY
 from tests.service.conftest import TINY_FLAGS, write_subject
-from voxelsight import InputError, uploads
-from voxelsight.folders import LOCK
+from voxelsight import InputError
 from voxelsight.home import running_service, service_lock
+from voxelsight.http import uploads
+from voxelsight.http.folders import LOCK
 
 STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.toml"))
 

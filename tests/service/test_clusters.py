@@ -18,7 +18,7 @@ from benchmarks.servers import COMMAND, Service, until
 from tests.conftest import SMALL_SUBJECT, needs
 from tests.service.conftest import TINY_FLAGS
 from voxelsight import VoxelsightError, home
-from voxelsight_store import file_systems, hosts
+from voxelsight_store.home import file_systems, hosts
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 

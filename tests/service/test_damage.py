@@ -18,9 +18,11 @@ from benchmarks.flips import withstand
 from benchmarks.servers import Service, until
 from tests.conftest import SMALL_SUBJECT, TINY, needs
 from tests.service.conftest import ENDLESS
-from voxelsight import InputError, JobFailed, VoxelsightError, downloads
-from voxelsight.exports import CHECKSUMS, MANIFEST
-from voxelsight_store import tables, verification
+from voxelsight import InputError, JobFailed, VoxelsightError
+from voxelsight.http import downloads
+from voxelsight.schemas.model_export import CHECKSUMS, MANIFEST
+from voxelsight_store.blobs import verification
+from voxelsight_store.db import tables
 from voxelsight_worker import cache
 from voxelsight_worker.cache import Cache
 

@@ -14,11 +14,12 @@ from benchmarks.servers import Service, until
 from tests.service.conftest import ENDLESS, TINY_FLAGS
 from voxelsight import Client, VoxelsightError, cards
 from voxelsight.cards import GPU_REQUIRED, Card, visible_cards
-from voxelsight_models import devices
-from voxelsight_store import database, default_preset, workers
+from voxelsight_models.training import devices
+from voxelsight_store.db import database
+from voxelsight_store.jobs import default_preset, workers
+from voxelsight_store.jobs.workers import Device
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
-from voxelsight_store.workers import Device
 from voxelsight_worker import proof
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU would pass the proof")

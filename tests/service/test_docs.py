@@ -12,7 +12,7 @@ import pytest
 from docs import generate
 from tests.conftest import needs
 from tests.service.conftest import write_subject
-from voxelsight_data.drawing import draw_stimuli
+from voxelsight_data.simulation.drawing import draw_stimuli
 
 ROOT = Path(__file__).parents[2]
 

@@ -10,16 +10,18 @@ from sqlalchemy import update
 
 from voxelsight import InputError, VoxelsightError
 from voxelsight.schemas.resources import Failure, JobRequest
-from voxelsight_store import deletion, files, hosts, strays, sweeper
-from voxelsight_store.attempts import Attempt, Lost
+from voxelsight_store.blobs import files, strays
+from voxelsight_store.broker.queue import make_celery
+from voxelsight_store.db.tables import Base, Job
 from voxelsight_store.errors import Refusal
-from voxelsight_store.queue import make_celery
-from voxelsight_store.requests import plan_request
+from voxelsight_store.home import hosts
+from voxelsight_store.jobs import deletion, sweeper
+from voxelsight_store.jobs.attempts import Attempt, Lost
+from voxelsight_store.jobs.requests import plan_request
+from voxelsight_store.jobs.submission import submit
+from voxelsight_store.jobs.views import Jobs
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
-from voxelsight_store.submission import submit
-from voxelsight_store.tables import Base, Job
-from voxelsight_store.views import Jobs
 from voxelsight_worker.supervisor import Supervisor
 
 
@@ -188,7 +190,7 @@ def test_running_out_of_gpu_memory_retries_in_smaller_pieces_then_says_so(store,
 
     def run_out(*_):  # no GPU is at hand to fill
         (supervisor.scratch / "checkpoints").mkdir(parents=True, exist_ok=True)
-        tried.append(supervisor.runner.frugality)
+        tried.append(supervisor.runner.batch_halvings)
         return {"type": "out-of-memory"}
 
     supervisor._run = run_out

@@ -9,9 +9,10 @@ import psutil
 import pytest
 
 from benchmarks.servers import Service, free_port, until
-from voxelsight import Client, InputError, VoxelsightError, connection, home
-from voxelsight.client import route
-from voxelsight.proxies import proxy_for
+from voxelsight import Client, InputError, VoxelsightError, home
+from voxelsight.http import connection
+from voxelsight.http.client import route
+from voxelsight.http.proxies import proxy_for
 
 REMOTE = "http://voxelsight.invalid:8000"  # only ever named to a proxy of the test's own
 

@@ -12,12 +12,12 @@ from tests.conftest import SMALL_SUBJECT
 from tests.service.conftest import ENDLESS
 from voxelsight.cards import GPU_REQUIRED
 from voxelsight.schemas.resources import JobRequest
-from voxelsight_models.stepping import COMPILER, GRAPH
-from voxelsight_store.requests import plan_request
+from voxelsight_models.training.optimiser_step import COMPILER, GRAPH
+from voxelsight_store.jobs.requests import plan_request
+from voxelsight_store.jobs.submission import submit
+from voxelsight_store.jobs.views import Jobs
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
-from voxelsight_store.submission import submit
-from voxelsight_store.views import Jobs
 from voxelsight_worker import process
 from voxelsight_worker.supervisor import Supervisor
 

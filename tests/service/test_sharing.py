@@ -12,7 +12,8 @@ import pytest
 from benchmarks.servers import Redis, Service, until
 from tests.conftest import SMALL_SUBJECT
 from tests.service.conftest import ENDLESS, write_subject
-from voxelsight import Client, InputError, VoxelsightError, downloads
+from voxelsight import Client, InputError, VoxelsightError
+from voxelsight.http import downloads
 
 TUS = {"Tus-Resumable": "1.0.0"}
 DECODER = {"steps": 2, "hidden": 32, "batch": 8}

@@ -22,10 +22,12 @@ from tests.service.rows import (
 from voxelsight import InputError
 from voxelsight.schemas.resources import Failure, JobRequest
 from voxelsight.schemas.selection import Selection
-from voxelsight_store import deletion, graph, slices, states, sweeper, tokens
+from voxelsight_store import auth
+from voxelsight_store.db import slices
+from voxelsight_store.db.tables import Edge, Job
 from voxelsight_store.errors import Refusal
-from voxelsight_store.tables import Edge, Job
-from voxelsight_store.views import Jobs
+from voxelsight_store.jobs import deletion, graph, states, sweeper
+from voxelsight_store.jobs.views import Jobs
 
 FAILURE = Failure(message="No.", bad_input=True)
 
@@ -80,7 +82,7 @@ def test_too_large_a_study_is_refused_with_the_cause_and_leaves_nothing(store, d
 
 @pytest.mark.parametrize("action", ["submit", "cancel", "delete"])
 def test_others_can_write_in_the_middle_of_work_on_a_study(store, dataset, jobs, pauses, action):
-    tokens.add_project(store, "other")
+    auth.add_project(store, "other")
     study, seen = action != "submit" and ask_study(store, dataset, range(250)), []
 
     def meanwhile():

@@ -11,9 +11,10 @@ from tests.service.rows import (
     take,
     work,
 )
-from voxelsight_store import dispatch, sweeper, tokens
-from voxelsight_store.queue import QUEUES, TASK
-from voxelsight_store.views import Jobs
+from voxelsight_store import auth
+from voxelsight_store.broker.queue import QUEUES, TASK
+from voxelsight_store.jobs import dispatch, sweeper
+from voxelsight_store.jobs.views import Jobs
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def held(store):
 
 
 def test_projects_take_turns_however_many_requests_each_has(store, dataset):
-    tokens.add_project(store, "other")
+    auth.add_project(store, "other")
     theirs = add_dataset(store, "other")
     for first in (0, 10, 20):
         ask_study(store, dataset, range(first, first + 10))

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from benchmarks.servers import Service, until
-from voxelsight import connection
+from voxelsight.http import connection
 from voxelsight.schemas.errors import JobFailed
 
 SHARE = 4

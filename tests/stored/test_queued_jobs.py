@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.servers import Service, until
 from tests.stored.test_releases import RELEASES, run_release
-from voxelsight_store import dispatch
-from voxelsight_store.queue import QUEUES
+from voxelsight_store.broker.queue import QUEUES
+from voxelsight_store.jobs import dispatch
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 

@@ -14,7 +14,7 @@ from benchmarks.crowd import store_of
 from benchmarks.servers import Service, until
 from tests.conftest import TINY
 from voxelsight.schemas.resources import Job
-from voxelsight_store.verification import verify
+from voxelsight_store.blobs.verification import verify
 
 ROOT = Path(__file__).parents[2]
 # The commit that fixed each release's formats.

@@ -19,8 +19,10 @@ from filelock import FileLock, Timeout
 
 from voxelsight.cards import GPU_REQUIRED
 from voxelsight.schemas.errors import VoxelsightError
-from voxelsight_store import dispatch, logs, moving, sweeper, workers
-from voxelsight_store.queue import TASK
+from voxelsight_store import logs
+from voxelsight_store.broker.queue import TASK
+from voxelsight_store.home import moving
+from voxelsight_store.jobs import dispatch, sweeper, workers
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 from voxelsight_worker import proof

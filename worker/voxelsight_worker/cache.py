@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from sqlalchemy import select
 
-from voxelsight_store.checksums import StoredFile, read_checked, stored_outputs, stored_upload
-from voxelsight_store.parts import Part, unfold
+from voxelsight_store.blobs.checksums import StoredFile, read_checked, stored_outputs, stored_upload
+from voxelsight_store.blobs.worker_copies import deleted_among
+from voxelsight_store.db.tables import File
+from voxelsight_store.jobs.dependencies import Part, unfold
 from voxelsight_store.store import Store
-from voxelsight_store.tables import File
-from voxelsight_store.worker_copies import deleted_among
 
 # Any write to a copy shows in its stamp at once. A failing disk leaves no such trace, so a copy is
 # also hashed again after this long. Hashing it for every job would take longer than one trial does.
@@ -113,7 +113,7 @@ class Cache:
         return folder
 
     def provide(self, source: str, check: Callable[[], None]) -> dict[str, Any]:
-        """Fetch an input and its parts. Returns the fields of its `Input`."""
+        """Fetch an input and its parts. Returns the fields of its `Artifact`."""
 
         def fields(part: Part) -> dict[str, Any]:
             folder = self._fetch(part.job.id, stored_outputs(part.job), check) / part.folder
@@ -122,7 +122,7 @@ class Cache:
             return part.about | {
                 "id": part.job.id,
                 "path": str(folder),
-                "parts": parts,
+                "dependencies": parts,
                 "failure": None if part.job.state == "succeeded" else failure,
             }
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
-from voxelsight_store.attempts import Attempt, Lost
+from voxelsight_store.jobs.attempts import Attempt, Lost
 
 BEAT_SECONDS = 0.3  # between looks for a cancel
 NEWS_SECONDS = 1.0  # between writes of progress

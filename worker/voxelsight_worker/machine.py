@@ -13,11 +13,12 @@ import torch
 from voxelsight import __version__
 from voxelsight.cards import visible_cards
 from voxelsight.schemas.errors import InputError, VoxelsightError
-from voxelsight_models import weights
 from voxelsight_models.checks.suite import run_checks
-from voxelsight_models.compute import best_compute
-from voxelsight_models.devices import prove_device
-from voxelsight_store import health, verification
+from voxelsight_models.pretrained import weights
+from voxelsight_models.training.compute import best_compute
+from voxelsight_models.training.devices import prove_device
+from voxelsight_store import health
+from voxelsight_store.blobs import verification
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
 

@@ -4,7 +4,7 @@ import logging
 import os
 from pathlib import Path
 
-from voxelsight_store import workers
+from voxelsight_store.jobs import workers
 from voxelsight_store.store import Store
 from voxelsight_worker.health import MARK
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from voxelsight.home import home_folder, server_command
 from voxelsight_data.capacity import host_memory, own_memory
-from voxelsight_data.limits import GIB
+from voxelsight_data.io.limits import GIB
 
 # glibc would hand each large tensor back to the kernel, which then zeroes its pages again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
@@ -32,9 +32,9 @@ class Runner:
     process, with none.
     """
 
-    def __init__(self, frugality: int = 0) -> None:
+    def __init__(self, batch_halvings: int = 0) -> None:
         """Each step of `frugality` halves the pieces in which frozen networks are run."""
-        self.frugality = frugality
+        self.batch_halvings = batch_halvings
         self.job: Message | None = None  # the one in hand, unless it has been asked to stop
         self.fast_paths: list[str] = []  # that it has used
         self._start()
@@ -52,7 +52,10 @@ class Runner:
             stdin=subprocess.DEVNULL,
             process_group=0,  # so that whatever it starts can be killed with it
             pass_fds=[theirs.fileno()],
-            env=ALLOCATOR | caches | os.environ | {"VOXELSIGHT_FRUGALITY": str(self.frugality)},
+            env=ALLOCATOR
+            | caches
+            | os.environ
+            | {"VOXELSIGHT_BATCH_HALVINGS": str(self.batch_halvings)},
         )
         theirs.close()
 

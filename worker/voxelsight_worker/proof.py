@@ -11,7 +11,7 @@ from pathlib import Path
 
 from voxelsight.cards import NO_CARDS
 from voxelsight.home import server_command
-from voxelsight_store.workers import PROOF_SECONDS, REPORT_SECONDS, Device
+from voxelsight_store.jobs.workers import PROOF_SECONDS, REPORT_SECONDS, Device
 
 TRIES_IF_BUSY = 3  # a card in exclusive mode is busy while another worker proves it
 
@@ -66,7 +66,7 @@ def prove(meanwhile: Callable[[], None]) -> Device:
 
 
 def main() -> None:
-    from voxelsight_models.devices import prove_device
+    from voxelsight_models.training.devices import prove_device
 
     found = prove_device()
     device = Device("gpu" if found.device.type == "cuda" else "cpu", found.name, found.problem)

@@ -20,13 +20,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from voxelsight.catalogue import resolve
-from voxelsight.catalogue.steps import STEPS
+from voxelsight.planning.catalogue import resolve
+from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError, Stopped, VoxelsightError
 from voxelsight.schemas.selection import Selection
-from voxelsight.schemas.work import Input, Monitor, Work
-from voxelsight_models.fallbacks import Watch, watching
-from voxelsight_models.memory import is_out_of_memory, release_memory
+from voxelsight.schemas.steps import Artifact, Monitor, StepContext
+from voxelsight_models.training.fallbacks import Watch, watching
+from voxelsight_models.training.memory import is_out_of_memory, release_memory
 
 Message = dict[str, Any]
 BRIEF_SECONDS = 1.0  # such a job leaves little garbage, and the next may be waiting already
@@ -81,20 +81,20 @@ class Link(logging.Handler):
         self.inbox.get()  # the file must not change until it is stored
 
 
-def _input(fields: Message) -> Input:
+def _input(fields: Message) -> Artifact:
     parts = {
         slot: [_input(part) for part in members]
-        for slot, members in fields.get("parts", {}).items()
+        for slot, members in fields.get("dependencies", {}).items()
     }
-    return replace(Input(**fields), path=Path(fields["path"]), parts=parts)
+    return replace(Artifact(**fields), path=Path(fields["path"]), dependencies=parts)
 
 
 def run(job: Message, link: Link, watch: Watch) -> Message:
     step = STEPS[job["kind"]]
     if job["weights"]:
         link.progress(0, "checking weights", {})
-        resolve("voxelsight_models.weights:require")(job["weights"])
-    work = Work(
+        resolve("voxelsight_models.pretrained.weights:require")(job["weights"])
+    context = StepContext(
         options=step.options(**job["options"]),
         inputs={
             slot: [_input(fields) for fields in members] for slot, members in job["inputs"].items()
@@ -112,7 +112,7 @@ def run(job: Message, link: Link, watch: Watch) -> Message:
         ),
     )
     with watching(watch):
-        summary = step.run(work)
+        summary = step.run(context)
     if watch.fallbacks:
         summary["fallbacks"] = watch.fallbacks
     return json.loads(json.dumps(summary), parse_constant=lambda _: None)  # type: ignore[no-any-return]

@@ -14,12 +14,14 @@ from obstore.exceptions import BaseError as StorageError
 from sqlalchemy.exc import DBAPIError, NoResultFound
 
 from voxelsight.schemas.resources import Failure
-from voxelsight_store import checkpoints, damage, logs
-from voxelsight_store.attempts import Attempt, Lost
-from voxelsight_store.checksums import Damaged
-from voxelsight_store.objects import attempts_path, checkpoints_path, outputs_path
+from voxelsight_store import logs
+from voxelsight_store.blobs import checkpoints
+from voxelsight_store.blobs.checksums import Damaged
+from voxelsight_store.blobs.objects import attempts_path, checkpoints_path, outputs_path
+from voxelsight_store.blobs.worker_copies import deleted_among
+from voxelsight_store.jobs import damage
+from voxelsight_store.jobs.attempts import Attempt, Lost
 from voxelsight_store.store import Store
-from voxelsight_store.worker_copies import deleted_among
 from voxelsight_worker.cache import Cache, Copy, files_in
 from voxelsight_worker.heartbeat import Heartbeat
 from voxelsight_worker.process import Died, Runner
@@ -28,7 +30,7 @@ CANCEL_GRACE = 1.0  # seconds that a runner gets to save a checkpoint before it 
 SHUTDOWN_GRACE = 20.0
 RETRY_DELAY = 5.0
 TIDY_SECONDS = 5.0  # between looks, during a job, for copies of what has been deleted
-MAX_FRUGALITY = 3
+MAX_BATCH_HALVINGS = 3
 Outcome = dict[str, Any]
 log = logging.getLogger(__name__)
 
@@ -80,17 +82,20 @@ class Supervisor:
                 logs.job_id.set(None)
             self.cache.trim()
 
-    def _restart(self, frugality: int = 0) -> None:
+    def _restart(self, batch_halvings: int = 0) -> None:
         self.runner.kill()
-        self.runner = Runner(frugality)
+        self.runner = Runner(batch_halvings)
 
     def _attempt(self, attempt: Attempt, heartbeat: Heartbeat) -> Outcome:
         try:
-            if not self.runner.alive or self.runner.frugality:
+            if not self.runner.alive or self.runner.batch_halvings:
                 self._restart()
             outcome = self._run(attempt, heartbeat)
-            while outcome["type"] == "out-of-memory" and self.runner.frugality < MAX_FRUGALITY:
-                self._restart(self.runner.frugality + 1)
+            while (
+                outcome["type"] == "out-of-memory"
+                and self.runner.batch_halvings < MAX_BATCH_HALVINGS
+            ):
+                self._restart(self.runner.batch_halvings + 1)
                 outcome = self._run(attempt, heartbeat)
             disturbance = self._disturbance()
             if outcome.get("restart") or disturbance:  # the runner keeps what it has read

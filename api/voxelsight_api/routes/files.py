@@ -11,9 +11,10 @@ from voxelsight.schemas.options import Name
 from voxelsight.schemas.resources import File, Page
 from voxelsight_api import transfer
 from voxelsight_api.access import Caller, Filter, Limit, Ref, Stored
-from voxelsight_store import deletion, files
-from voxelsight_store.checksums import stored_upload
+from voxelsight_store.blobs import files
+from voxelsight_store.blobs.checksums import stored_upload
 from voxelsight_store.errors import Refusal
+from voxelsight_store.jobs import deletion
 
 router = APIRouter(prefix="/v1/files", tags=["files"])
 

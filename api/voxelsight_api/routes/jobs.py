@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from voxelsight.methods import Plan
+from voxelsight.planning.experiments import Plan
 from voxelsight.schemas.resources import (
     UNFINISHED,
     ExperimentRequest,
@@ -27,11 +27,12 @@ from voxelsight.schemas.resources import (
 from voxelsight_api.access import Caller, Filter, Limit, Ref, Stored
 from voxelsight_api.proofs import AwaitProofs
 from voxelsight_api.waiting import Interest, Place, Waiting
-from voxelsight_store import deletion, submission, tables
+from voxelsight_store.db import tables
 from voxelsight_store.errors import Refusal
-from voxelsight_store.requests import AnyRequest, needs_default_preset, plan_request
+from voxelsight_store.jobs import deletion, submission
+from voxelsight_store.jobs.requests import AnyRequest, needs_default_preset, plan_request
+from voxelsight_store.jobs.views import Jobs
 from voxelsight_store.store import Store
-from voxelsight_store.views import Jobs
 
 ResultT = TypeVar("ResultT")
 MAX_WAIT = 60

@@ -9,9 +9,11 @@ from fastapi.responses import StreamingResponse
 from voxelsight.schemas.resources import Job, Makes, Page
 from voxelsight_api import transfer
 from voxelsight_api.access import Caller, Filter, Limit, Ref, Stored
-from voxelsight_store import damage, deletion, export, tables
+from voxelsight_store.blobs import export
+from voxelsight_store.db import tables
 from voxelsight_store.errors import Refusal
-from voxelsight_store.views import Jobs
+from voxelsight_store.jobs import damage, deletion
+from voxelsight_store.jobs.views import Jobs
 
 
 def _router(makes: str) -> APIRouter:

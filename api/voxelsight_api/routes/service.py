@@ -9,7 +9,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, gen
 from voxelsight.schemas.resources import DefaultPreset, State, Worker
 from voxelsight_api.access import Caller, Operator, Stored
 from voxelsight_api.proofs import AwaitProofs
-from voxelsight_store import default_preset, health, views
+from voxelsight_store import health
+from voxelsight_store.jobs import default_preset, views
 
 router = APIRouter(tags=["service"])
 

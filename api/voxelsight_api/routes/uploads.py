@@ -16,10 +16,11 @@ from pydantic import TypeAdapter
 from voxelsight.schemas.options import Name
 from voxelsight_api import transfer
 from voxelsight_api.access import Caller, Ref, Stored
-from voxelsight_store import deletion, files
+from voxelsight_store.blobs import files
+from voxelsight_store.db.tables import File, Upload
 from voxelsight_store.errors import Refusal
+from voxelsight_store.jobs import deletion
 from voxelsight_store.store import Store
-from voxelsight_store.tables import File, Upload
 
 ALGORITHMS = ("sha1", "sha256")
 TURN_SECONDS = 1.0  # that a request waits for an upload that another has

@@ -2,8 +2,8 @@
 
 import sys
 
-from voxelsight.catalogue import resolve
 from voxelsight.cli.parser import make_parser
+from voxelsight.planning.catalogue import resolve
 from voxelsight.schemas.errors import InputError, VoxelsightError
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from voxelsight.cli import display, values
-from voxelsight.client import Client
 from voxelsight.home import weights_file
-from voxelsight.presets import flatten, settle
+from voxelsight.http.client import Client
+from voxelsight.planning.presets import flatten, resolve_options
 from voxelsight.schemas.errors import InputError, JobFailed
 from voxelsight.schemas.resources import Job
 
@@ -61,7 +61,7 @@ def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
     options = {
         name: value for name, value in inherited if name.rpartition(".")[2] not in given
     } | given
-    settle("standard", options)
+    resolve_options("standard", options)
     if arguments.out and arguments.out.exists() and not arguments.out.is_dir():
         raise InputError(f"--out {arguments.out} is a file. Name a folder.")
     return base | {name: value for name, value in flags.items() if value} | {"options": options}
@@ -144,7 +144,7 @@ def inspect(arguments: Namespace) -> None:
     where = arguments.preview or "add --preview FILE.png to see which image goes with which row"
     summary, more = dataset.summary or {}, [("Contact sheet", str(where))]
     if arguments.export:
-        from voxelsight.exporting import export_dataset  # late, since it needs NumPy
+        from voxelsight.http.dataset_export import export_dataset  # late, since it needs NumPy
 
         export_dataset(client, dataset, arguments.export)
         more.append(("Exported", str(arguments.export)))

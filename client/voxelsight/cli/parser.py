@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from voxelsight import __version__
-from voxelsight.catalogue.priors import PRIORS
+from voxelsight.planning.catalogue.priors import PRIORS
 
 Parser = argparse.ArgumentParser
 COLLECTIONS = ("datasets", "image-sets", "models", "results", "files")

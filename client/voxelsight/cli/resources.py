@@ -4,10 +4,10 @@ from argparse import Namespace
 from itertools import islice
 from typing import Any
 
-from voxelsight import folders
 from voxelsight.cli import display, values
 from voxelsight.cli.experiments import follow
-from voxelsight.client import Client, route
+from voxelsight.http import folders
+from voxelsight.http.client import Client, route
 from voxelsight.schemas.errors import JobFailed
 from voxelsight.schemas.resources import Job
 

@@ -50,7 +50,7 @@ def stop(arguments: Namespace) -> None:
 
 
 def options(arguments: Namespace) -> None:
-    from voxelsight.presets import NAMES, describe
+    from voxelsight.planning.presets import NAMES, describe
 
     found = describe()
     rows = [

@@ -6,11 +6,11 @@ from typing import Any
 
 from voxelsight.cli import values
 from voxelsight.cli.experiments import launch, make_recipe
-from voxelsight.client import Client
-from voxelsight.presets import flatten, validate
+from voxelsight.http.client import Client
+from voxelsight.planning.presets import flatten, validate
+from voxelsight.planning.studies import check_size
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import StudyRequest
-from voxelsight.studies import check_size
 
 
 def _source(client: Client, entry: Any, folder: Path, images: bool) -> str:

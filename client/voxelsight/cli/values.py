@@ -7,7 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from voxelsight.presets import flatten
+from voxelsight.planning.presets import flatten
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 

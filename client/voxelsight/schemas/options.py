@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from voxelsight.catalogue.metrics import METRICS
-from voxelsight.catalogue.priors import PRIORS
+from voxelsight.planning.catalogue.metrics import METRICS
+from voxelsight.planning.catalogue.priors import PRIORS
 
 
 def _split_commas(value: object) -> object:

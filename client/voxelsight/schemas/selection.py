@@ -86,12 +86,12 @@ class Selection(Options):
 
 
 @dataclass(frozen=True)
-class Sides:
+class TrialSplit:
     train: list[int]
     validation: list[int]
     test: list[int]
 
-    def without(self, trials: Trials, stimuli: set[int]) -> "Sides":
+    def without(self, trials: Trials, stimuli: set[int]) -> "TrialSplit":
         """With no trial of those stimuli in training or validation."""
         train, validation = (
             [row for row in rows if trials.stimulus[row] not in stimuli]
@@ -143,7 +143,7 @@ def hold_out(trials: Trials, rows: Sequence[int], salt: str) -> list[int]:
     return [row for row in rows if trials.stimulus[row] in held]
 
 
-def given_sides(trials: Trials, selection: Selection) -> Sides:
+def given_split(trials: Trials, selection: Selection) -> TrialSplit:
     """Settle a selection. Trials that it lists on one side leave the sides that it omits."""
     given = {"train": selection.train, "validation": selection.validation, "test": selection.test}
     listed = [row for rows in given.values() for row in rows or []]
@@ -183,25 +183,27 @@ def given_sides(trials: Trials, selection: Selection) -> Sides:
     if selection.tuning:
         test = hold_out(trials, train, "tuning")
         train = sorted(set(train) - set(test))
-    return Sides(train, validation, test)
+    return TrialSplit(train, validation, test)
 
 
-def choose_sides(trials: Trials, selection: Selection) -> Sides:
-    """`given_sides`, with a tenth of training to validate on if they have no validation."""
-    sides = given_sides(trials, selection)
+def resolve_split(trials: Trials, selection: Selection) -> TrialSplit:
+    """`given_split`, with a tenth of training to validate on if they have no validation."""
+    sides = given_split(trials, selection)
     return _validated(trials, sides.train, sides.validation, sides.test)
 
 
-def _validated(trials: Trials, train: list[int], validation: list[int], test: list[int]) -> Sides:
+def _validated(
+    trials: Trials, train: list[int], validation: list[int], test: list[int]
+) -> TrialSplit:
     if train and not validation:
         validation = hold_out(trials, train, "validation")
         train = sorted(set(train) - set(validation))
-    return Sides(train, validation, test)
+    return TrialSplit(train, validation, test)
 
 
-def stimuli_by_side(trials: Trials, selection: Selection) -> dict[str, list[int]]:
+def stimuli_by_split(trials: Trials, selection: Selection) -> dict[str, list[int]]:
     """The stimuli of `test`, and of `train` with its validation."""
-    sides = given_sides(trials, selection)
+    sides = given_split(trials, selection)
     rows = {"train": sides.train + sides.validation, "test": sides.test}
     return {
         side: sorted({trials.stimulus[r] for r in own} - {NO_IMAGE}) for side, own in rows.items()

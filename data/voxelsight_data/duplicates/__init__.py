@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from voxelsight.schemas.work import Monitor
+from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Array
 from voxelsight_data.duplicates.alignment import (
     agreement,

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxelsight_data.drawing import draw_stimuli
-from voxelsight_models.fallbacks import Disagreement
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_models.training.fallbacks import Disagreement
 
 
 class Skipped(Exception):

@@ -4,8 +4,8 @@ import json
 import time
 
 from voxelsight_models.checks.plans import PlanRunner
-from voxelsight_models.compute import Compute
-from voxelsight_models.fallbacks import Disagreement
+from voxelsight_models.training.compute import Compute
+from voxelsight_models.training.fallbacks import Disagreement
 
 SUBJECT = {"train_stimuli": 300, "test_stimuli": 32, "voxels": 350, "signal": 0.8, "size": 32}
 OPTIONS = {

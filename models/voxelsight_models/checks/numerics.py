@@ -3,12 +3,12 @@
 import torch
 from torch.nn import functional as F
 
-from voxelsight_models.backbones import resnet
 from voxelsight_models.checks.comparing import drawn_images, relative_gap
 from voxelsight_models.checks.timing import per_second
-from voxelsight_models.compute import Compute
-from voxelsight_models.metrics.ssim import ssim, ssim_matrix
+from voxelsight_models.evaluation.metrics.ssim import ssim, ssim_matrix
+from voxelsight_models.pretrained.backbones import resnet
 from voxelsight_models.regression import RidgePath
+from voxelsight_models.training.compute import Compute
 
 
 def check_fp32(compute: Compute) -> str:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from voxelsight.catalogue.steps import STEPS, Step
-from voxelsight.methods import Experiment, Plan, plan_experiment
-from voxelsight.presets import settle
+from voxelsight.planning.catalogue.steps import STEPS, Step
+from voxelsight.planning.experiments import Experiment, Plan, plan_experiment
+from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.resources import Preset
-from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight.schemas.steps import Artifact, Monitor, StepContext, Summary
 from voxelsight_data.dataset import Dataset
 
 
@@ -23,13 +23,13 @@ class PlanRunner:
 
     def __init__(self, folder: Path, stopping: Callable[[], bool] = lambda: False) -> None:
         self.folder, self.stopping = folder, stopping
-        self.made: dict[str, Input] = {}
+        self.made: dict[str, Artifact] = {}
 
     def file(self, path: Path) -> str:
         """The id by which a plan can name this file."""
         with path.open("rb") as file:
             key = hashlib.file_digest(file, "sha256").hexdigest()
-        self.made[key] = Input(key, "file", path.name, key, path)
+        self.made[key] = Artifact(key, "file", path.name, key, path)
         return key
 
     def step(
@@ -37,8 +37,8 @@ class PlanRunner:
         kind: str,
         options: dict[str, Any] | None = None,
         seed: int = 0,
-        **inputs: Sequence[Path | Input],
-    ) -> Input:
+        **inputs: Sequence[Path | Artifact],
+    ) -> Artifact:
         """One step, on files or on what other steps made."""
         ids: dict[str, list[Plan | str]] = {
             slot: [self.file(given) if isinstance(given, Path) else given.id for given in sources]
@@ -46,10 +46,10 @@ class PlanRunner:
         }
         return self.run(Plan(kind, STEPS[kind].options(**options or {}), ids, seed=seed))
 
-    def perform(self, step: Step, work: Work[Any]) -> Summary:
-        return step.run(work)
+    def perform(self, step: Step, context: StepContext[Any]) -> Summary:
+        return step.run(context)
 
-    def run(self, plan: Plan | str) -> Input:
+    def run(self, plan: Plan | str) -> Artifact:
         if isinstance(plan, str):
             return self.made[plan]
         step, options = STEPS[plan.kind], plan.options.model_dump()
@@ -64,19 +64,21 @@ class PlanRunner:
             out.mkdir(parents=True)
             checkpoints.mkdir(exist_ok=True)
             monitor = Monitor(stopping=self.stopping, checkpoints=checkpoints)
-            work = Work(plan.options, inputs, out, plan.selection, plan.seed, monitor)
-            record.write_text(json.dumps(self.perform(step, work)))
+            context = StepContext(plan.options, inputs, out, plan.selection, plan.seed, monitor)
+            record.write_text(json.dumps(self.perform(step, context)))
             shutil.rmtree(checkpoints)
         parts = {slot: sources for slot, sources in inputs.items() if step.inputs[slot].kept}
         summary = json.loads(record.read_text())
-        made = Input(out.name, plan.kind, plan.kind, key, out, plan.seed, options, summary, parts)
+        made = Artifact(
+            out.name, plan.kind, plan.kind, key, out, plan.seed, options, summary, parts
+        )
         self.made[made.id] = made
         return made
 
     def plan(
         self,
-        dataset: Input,
-        extra: list[Input],
+        dataset: Artifact,
+        extra: list[Artifact],
         methods: list[str],
         options: dict[str, Any],
         preset: Preset = "quick",
@@ -84,9 +86,11 @@ class PlanRunner:
     ) -> Plan:
         """Of the report on `methods`, or on all of them if that is empty."""
         trials, sets = Dataset.open(dataset.path).trials, [images.id for images in extra]
-        experiment = Experiment(dataset.id, trials, sets, None, settle(preset, options), seed)
+        experiment = Experiment(
+            dataset.id, trials, sets, None, resolve_options(preset, options), seed
+        )
         return plan_experiment(experiment, methods)
 
-    def experiment(self, *arguments: Any, **keywords: Any) -> Input:
+    def experiment(self, *arguments: Any, **keywords: Any) -> Artifact:
         """The report of `plan`, which takes the same arguments."""
         return self.run(self.plan(*arguments, **keywords))

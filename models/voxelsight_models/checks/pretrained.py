@@ -6,17 +6,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from voxelsight.catalogue import resolve
-from voxelsight.catalogue.metrics import METRICS
-from voxelsight_models import weights
-from voxelsight_models.backbones import resnet, semantic_network
+from voxelsight.planning.catalogue import resolve
+from voxelsight.planning.catalogue.metrics import METRICS
 from voxelsight_models.checks.comparing import Skipped, drawn_images, relative_gap
 from voxelsight_models.checks.seeded import seeded_network
 from voxelsight_models.checks.timing import per_second
-from voxelsight_models.compute import Compute
-from voxelsight_models.fallbacks import Disagreement, describe
-from voxelsight_models.metrics import judge, unit
+from voxelsight_models.evaluation.metrics import judge, unit
+from voxelsight_models.pretrained import weights
+from voxelsight_models.pretrained.backbones import resnet, semantic_network
 from voxelsight_models.priors import biggan
+from voxelsight_models.training.compute import Compute
+from voxelsight_models.training.fallbacks import Disagreement, describe
 
 CLASSIFIED = 32  # of BigGAN's pictures
 # Of them, that must have their class among a ResNet's five likeliest. Chance is 1 in 200.

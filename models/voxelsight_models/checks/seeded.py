@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from voxelsight_models import weights
+from voxelsight_models.pretrained import weights
 from voxelsight_models.priors.biggan import CLASSES, package_pass, sample_codes
 
 

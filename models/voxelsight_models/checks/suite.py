@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from voxelsight.methods import METHODS
+from voxelsight.planning.experiments import METHODS
 from voxelsight.schemas.errors import VoxelsightError
-from voxelsight_models import weights
 from voxelsight_models.checks import methods, numerics, pretrained, training
 from voxelsight_models.checks.comparing import Skipped
 from voxelsight_models.checks.plans import PlanRunner
-from voxelsight_models.compute import Compute, best_compute
-from voxelsight_models.fallbacks import Disagreement, Watch, describe, watching
-from voxelsight_models.memory import release_memory
+from voxelsight_models.pretrained import weights
+from voxelsight_models.training.compute import Compute, best_compute
+from voxelsight_models.training.fallbacks import Disagreement, Watch, describe, watching
+from voxelsight_models.training.memory import release_memory
 
 Check = Callable[[Compute], str]  # says what holds, or raises
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from voxelsight_models.compute import Compute
+from voxelsight_models.training.compute import Compute
 
 SECONDS = 1.0
 

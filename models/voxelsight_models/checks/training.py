@@ -5,15 +5,15 @@ from itertools import count
 
 import torch
 
-from voxelsight.presets import settle
+from voxelsight.planning.presets import resolve_options
 from voxelsight_models.checks.comparing import Skipped, drawn_images
 from voxelsight_models.checks.timing import per_second
-from voxelsight_models.compute import Compute
-from voxelsight_models.fallbacks import Disagreement
-from voxelsight_models.gradients import Outcome
-from voxelsight_models.hsgan.networks import Autoencoder
-from voxelsight_models.hsgan.stages import generator_training
-from voxelsight_models.stepping import COMPILER, GRAPH, Stepper
+from voxelsight_models.methods.hsgan.networks import Autoencoder
+from voxelsight_models.methods.hsgan.stages import generator_training
+from voxelsight_models.training.compute import Compute
+from voxelsight_models.training.fallbacks import Disagreement
+from voxelsight_models.training.gradients import Outcome
+from voxelsight_models.training.optimiser_step import COMPILER, GRAPH, Stepper
 
 IMAGES = 64
 SETTLING_STEPS = 20  # in which fp16's scaler finds its scale
@@ -22,7 +22,9 @@ SETTLING_STEPS = 20  # in which fp16's scaler finds its scale
 def _stepper(compute: Compute, model: Autoencoder | None = None) -> Stepper:
     """Of the `quick` preset's generator, or of a copy of `model`."""
     torch.manual_seed(0)
-    model = copy.deepcopy(model) if model else Autoencoder(settle("quick", {})["generator"])
+    model = (
+        copy.deepcopy(model) if model else Autoencoder(resolve_options("quick", {})["generator"])
+    )
     images = drawn_images(IMAGES, model.options.size)
     return Stepper(generator_training(compute.place(model), images, compute), compute, 0)
 

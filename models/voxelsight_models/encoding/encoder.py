@@ -7,13 +7,13 @@ from pathlib import Path
 from torch import Tensor
 
 from voxelsight.schemas.options import EncoderOptions
-from voxelsight_models.compute import Compute
 from voxelsight_models.encoding.appearance import Appearance
 from voxelsight_models.encoding.etecrm import Etecrm
-from voxelsight_models.encoding.evaluator import Evaluator
+from voxelsight_models.encoding.noise import NoiseModel
 from voxelsight_models.encoding.ridge import FrozenFeatures
 from voxelsight_models.pictures import resize
 from voxelsight_models.storage import load_facts, load_tensors, save_model
+from voxelsight_models.training.compute import Compute
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Encoder:
     network: FrozenFeatures | Etecrm
     weight: Tensor  # (the network's outputs, components): readout, calibration and whitening
     bias: Tensor
-    evaluator: Evaluator
+    evaluator: NoiseModel
 
     def __call__(self, pictures: Tensor) -> Tensor:
         """(n, components), for pictures that already have the stimuli's appearance."""
@@ -57,5 +57,5 @@ def load_encoder(folder: Path, compute: Compute) -> Encoder:
     compute.place(network).eval().requires_grad_(False)
     weight, bias = tensors.pop("weight"), tensors.pop("bias")
     return Encoder(
-        options, Appearance(**facts["appearance"]), network, weight, bias, Evaluator(**tensors)
+        options, Appearance(**facts["appearance"]), network, weight, bias, NoiseModel(**tensors)
     )

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from voxelsight.schemas.options import EncoderOptions
-from voxelsight_models.compute import Compute
 from voxelsight_models.regression import correlate
-from voxelsight_models.stepping import Losses, Training
+from voxelsight_models.training.compute import Compute
+from voxelsight_models.training.optimiser_step import Losses, Training
 
 AREAS = ("V1", "V2", "V3")
 CHANNELS = 128

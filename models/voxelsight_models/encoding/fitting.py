@@ -9,16 +9,16 @@ from torch import Tensor
 
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight.schemas.options import EncoderOptions
-from voxelsight.schemas.work import Monitor, Summary
-from voxelsight_models.compute import Compute
+from voxelsight.schemas.steps import Monitor, Summary
 from voxelsight_models.encoding import etecrm, ridge
 from voxelsight_models.encoding.appearance import Appearance
 from voxelsight_models.encoding.encoder import Encoder
-from voxelsight_models.encoding.evaluator import mse_evaluator, whitened_evaluator
-from voxelsight_models.footprint import Budget
+from voxelsight_models.encoding.noise import mse_evaluator, whitened_evaluator
 from voxelsight_models.regression import correlate
-from voxelsight_models.subject import Pairs, Subject
-from voxelsight_models.training import Curves, train
+from voxelsight_models.training.compute import Compute
+from voxelsight_models.training.footprint import Budget
+from voxelsight_models.training.loop import Curves, train
+from voxelsight_models.training_data import Pairs, TrainingData
 
 AUTO_THRESHOLD = {"mse": 0.27, "whitened": 0.1}
 
@@ -35,7 +35,9 @@ class Fit:
     curves: Curves = field(default_factory=dict)
 
 
-def fit_ridge(subject: Subject, options: EncoderOptions, compute: Compute, monitor: Monitor) -> Fit:
+def fit_ridge(
+    subject: TrainingData, options: EncoderOptions, compute: Compute, monitor: Monitor
+) -> Fit:
     pairs = subject.both.averaged()
     images = subject.images(pairs, options.input_size)
     network = compute.place(ridge.FrozenFeatures(options, compute))
@@ -48,7 +50,7 @@ def fit_ridge(subject: Subject, options: EncoderOptions, compute: Compute, monit
 
 
 def fit_etecrm(
-    subject: Subject, options: EncoderOptions, compute: Compute, monitor: Monitor, seed: int
+    subject: TrainingData, options: EncoderOptions, compute: Compute, monitor: Monitor, seed: int
 ) -> Fit:
     areas: dict[str, list[int]] = {}
     for name in etecrm.AREAS:  # regions may overlap, and a voxel is predicted once
@@ -89,7 +91,7 @@ def beats_chance(predicted: Tensor, responses: Tensor) -> bool:
 
 
 def fit_encoder(
-    subject: Subject, options: EncoderOptions, compute: Compute, monitor: Monitor, seed: int
+    subject: TrainingData, options: EncoderOptions, compute: Compute, monitor: Monitor, seed: int
 ) -> tuple[Encoder, Summary]:
     if options.model == "ridge":
         fit = fit_ridge(subject, options, compute, monitor)

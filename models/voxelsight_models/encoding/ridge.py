@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxelsight.schemas.options import EncoderOptions
-from voxelsight.schemas.work import Monitor
-from voxelsight_models.backbones import TAP_CHANNELS, resnet
-from voxelsight_models.compute import FRUGALITY, Compute
+from voxelsight.schemas.steps import Monitor
+from voxelsight_models.pretrained.backbones import MAP_CHANNELS, resnet
 from voxelsight_models.regression import RidgePath
+from voxelsight_models.training.compute import BATCH_HALVINGS, Compute
 
 CELLS = 8
 CHANNELS = 256
@@ -20,7 +20,7 @@ VOXELS = 384  # whose weights are spread over the cells at once
 WORKING_COPIES = 8  # of a voxel's responses, which a window's fit holds at once
 MAX_COLUMNS = 2048  # of a window, once there are more stimuli than this
 ENOUGH_HELD_OUT = 2000  # stimuli; further folds would not measure the errors much better
-TAP_WEIGHTS = (0.5, 0.7, 1.0, 1.0)
+MAP_WEIGHTS = (0.5, 0.7, 1.0, 1.0)
 # Windows on a side of the picture, their radius, and the smoothing within them, in picture sides.
 WINDOWS = ((1, 0.5, 0.14), (3, 0.2, 0.12), (4, 0.1, 0.06))
 TEMPERATURE = 2.0  # softens the evidence, which is overconfident when the model is wrong
@@ -35,22 +35,27 @@ class FrozenFeatures(nn.Module):
     def __init__(self, options: EncoderOptions, compute: Compute) -> None:
         super().__init__()
         self.options, self.compute = options, compute
-        self.taps = resnet(options.backbone, compute).forward  # not a child: it is never stored
-        channels = sum(TAP_CHANNELS[options.backbone])
+        self.feature_maps = resnet(
+            options.backbone, compute
+        ).forward  # not a child: it is never stored
+        channels = sum(MAP_CHANNELS[options.backbone])
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("basis", torch.zeros(channels, CHANNELS))
 
     def pooled(self, pictures: Tensor) -> Tensor:
         """(n, cells, channels)."""
-        taps = [F.adaptive_avg_pool2d(tap, CELLS).flatten(2).mT for tap in self.taps(pictures)]
-        return (torch.cat(taps, 2).float() + 0.01).sqrt()
+        feature_maps = [
+            F.adaptive_avg_pool2d(feature_map, CELLS).flatten(2).mT
+            for feature_map in self.feature_maps(pictures)
+        ]
+        return (torch.cat(feature_maps, 2).float() + 0.01).sqrt()
 
     def fit(self, images: Tensor) -> None:
         sample = images[:: max(1, len(images) // 1000)]
         values = self.compute.map(self.pooled, sample, self.options.input_size).flatten(0, 1)
         scales = []
         for weight, spread in zip(
-            TAP_WEIGHTS, values.std(0).split(TAP_CHANNELS[self.options.backbone]), strict=True
+            MAP_WEIGHTS, values.std(0).split(MAP_CHANNELS[self.options.backbone]), strict=True
         ):
             scales.append(weight / (spread + 0.1 * spread.mean() + 1e-6) / len(spread) ** 0.5)
         scale, self.mean = torch.cat(scales), values.mean(0)
@@ -109,7 +114,7 @@ def voxels_at_once(stimuli: int, voxels: int, compute: Compute) -> int:
     if not compute.cuda:  # finished pieces go to the host, so they would save nothing there
         return voxels
     each = 4 * (CELLS**2 * CHANNELS + WORKING_COPIES * stimuli)  # bytes
-    return max(VOXELS, min(voxels, int(compute.room() / each)) >> FRUGALITY)
+    return max(VOXELS, min(voxels, int(compute.room() / each)) >> BATCH_HALVINGS)
 
 
 def fit_windows(

@@ -8,8 +8,8 @@ from voxelsight_data.dataset import Array
 from voxelsight_models.evaluation import identification, intervals
 from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.intervals import Estimate
+from voxelsight_models.evaluation.metrics import Family, Metric, judge
 from voxelsight_models.evaluation.scoring import Scores
-from voxelsight_models.metrics import Family, Metric, judge
 
 HEADLINE = "judged_two_way"
 WITHIN_CATEGORY = "judged_within_category"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxelsight.schemas.work import Summary
+from voxelsight.schemas.steps import Summary
 from voxelsight_data.dataset import Dataset
 from voxelsight_models.results import list_targets
 from voxelsight_models.sessions.corrections import without_offsets

@@ -1,6 +1,6 @@
 """A method beside a rival, such as ridge: the metrics on which each clearly leads."""
 
-from voxelsight.schemas.work import Summary
+from voxelsight.schemas.steps import Summary
 from voxelsight_models.evaluation.intervals import lies_above, lies_below
 from voxelsight_models.evaluation.protocol import Protocol, Values
 

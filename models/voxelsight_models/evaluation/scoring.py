@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxelsight.schemas.work import Monitor
+from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Array
-from voxelsight_models.compute import Compute, exact_compute
-from voxelsight_models.metrics import Family, judge
+from voxelsight_models.evaluation.metrics import Family, judge
+from voxelsight_models.training.compute import Compute, exact_compute
 
 Scores = dict[str, Array]  # by metric: (pairs,) if paired, (pairs, stimuli) similarities if two-way
 

@@ -5,9 +5,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from voxelsight.schemas.work import Input
+from voxelsight.schemas.steps import Artifact
 
-Parts = dict[str, list[Input]]  # a bank's inputs
+Parts = dict[str, list[Artifact]]  # a bank's inputs
 
 
 class Prior(Protocol):

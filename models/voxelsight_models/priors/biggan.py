@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxelsight.schemas.options import BankOptions
-from voxelsight_models import fallbacks, weights
-from voxelsight_models.compute import Compute, best_compute
-from voxelsight_models.memory import is_out_of_memory
+from voxelsight_models.pretrained import weights
 from voxelsight_models.priors import Parts
 from voxelsight_models.priors.layers import Affine, FusedConv
+from voxelsight_models.training import fallbacks
+from voxelsight_models.training.compute import Compute, best_compute
+from voxelsight_models.training.memory import is_out_of_memory
 
 NOISE = 128
 CLASSES = 1000

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from voxelsight.schemas.options import BankOptions
-from voxelsight_models.compute import best_compute
-from voxelsight_models.hsgan.stored import StoredGenerator, load_generator
+from voxelsight_models.methods.hsgan.stored import StoredGenerator, load_generator
 from voxelsight_models.priors import Parts
+from voxelsight_models.training.compute import best_compute
 
 
 class GeneratorPrior:

@@ -17,7 +17,7 @@ class FusedConv(nn.Module):
 
     weight: Tensor
     bias: Tensor
-    taps: Tensor
+    feature_maps: Tensor
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, double: bool = False) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class FusedConv(nn.Module):
         if self.triton and not x.requires_grad:
             from voxelsight_models.priors.kernel import fused_conv  # Triton comes with CUDA builds
 
-            return fused_conv(x, self.taps, self.bias, self.kernel, before, after, skip)
+            return fused_conv(x, self.feature_maps, self.bias, self.kernel, before, after, skip)
         if before:
             x = _activate(x, before)
         if self.double_size:

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from voxelsight.schemas.options import BankOptions
 from voxelsight_data.dataset import Array, ImageSet
-from voxelsight_models.compute import Compute, best_compute
 from voxelsight_models.priors import Parts
+from voxelsight_models.training.compute import Compute, best_compute
 
 
 class LibraryPrior:

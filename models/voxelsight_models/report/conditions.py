@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from voxelsight.schemas.options import ReportOptions
 from voxelsight.schemas.selection import NO_IMAGE
-from voxelsight.schemas.work import Monitor, Summary
+from voxelsight.schemas.steps import Monitor, Summary
 from voxelsight_data.dataset import Dataset
 from voxelsight_models.report.findings import Baselines, evaluate
 from voxelsight_models.results import Result

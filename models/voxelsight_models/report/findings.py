@@ -5,22 +5,22 @@ from functools import cache
 
 import numpy as np
 
-from voxelsight.catalogue import resolve
-from voxelsight.catalogue.metrics import METRICS
-from voxelsight.catalogue.steps import STEPS
+from voxelsight.planning.catalogue import resolve
+from voxelsight.planning.catalogue.metrics import METRICS
+from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.options import ReportOptions
-from voxelsight.schemas.work import Monitor, Summary
+from voxelsight.schemas.steps import Monitor, Summary
 from voxelsight_data.dataset import Array, Dataset
-from voxelsight_models import weights
-from voxelsight_models.compute import exact_compute
 from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
+from voxelsight_models.evaluation.metrics import Family, judge, pixels
 from voxelsight_models.evaluation.protocol import HEADLINE, Protocol, Values
 from voxelsight_models.evaluation.rivalry import compare_with
 from voxelsight_models.evaluation.scoring import Pairing, likeness_to, score
 from voxelsight_models.evaluation.verdict import Judged, decide, telling_time_controls
-from voxelsight_models.metrics import Family, judge, pixels
+from voxelsight_models.pretrained import weights
 from voxelsight_models.results import Result
+from voxelsight_models.training.compute import exact_compute
 
 MEAN, RIDGE = "the mean training image", "ridge to pixels"
 NOISE, SHUFFLED, TRUE_LATENTS = "Gaussian noise", "shuffled responses", "true latents"

@@ -13,7 +13,7 @@ import jinja2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from voxelsight.schemas.work import Summary
+from voxelsight.schemas.steps import Summary
 from voxelsight_data.dataset import Array
 
 CELL = 96

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from voxelsight.catalogue.steps import STEPS
+from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.selection import SEEN
-from voxelsight.schemas.work import Summary
+from voxelsight.schemas.steps import Summary
 from voxelsight_models.report.wording import Description
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from voxelsight.presets import settle
+from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.options import Options, Schedule
 
 NETWORKS = {"resnet18": "ResNet-18", "resnet50": "ResNet-50", "vgg19": "VGG-19"}
@@ -22,7 +22,7 @@ def length(schedule: Schedule) -> str:
 
 def unlike_the_paper(group: str, options: Options, *ignored: str) -> list[str]:
     """A sentence on the options that differ from the `paper` preset's, if any do."""
-    paper, changed = settle("paper", {})[group], []
+    paper, changed = resolve_options("paper", {})[group], []
     if (
         isinstance(options, Schedule)
         and "epochs" not in ignored

@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor
 
-from voxelsight.catalogue import resolve
-from voxelsight.catalogue.priors import PRIORS
+from voxelsight.planning.catalogue import resolve
+from voxelsight.planning.catalogue.priors import PRIORS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import BankOptions
-from voxelsight.schemas.work import Summary, Work
-from voxelsight_models.bvrm.bank import build_bank
-from voxelsight_models.compute import best_compute
+from voxelsight.schemas.steps import StepContext, Summary
 from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.methods.bvrm.bank import build_bank
 from voxelsight_models.priors import Parts, Prior
 from voxelsight_models.priors.library import LibraryPrior
 from voxelsight_models.report.wording import Description, unlike_the_paper
@@ -19,6 +18,7 @@ from voxelsight_models.steps.inputs import (
     refuse_seen,
     thumbnails_of_tests,
 )
+from voxelsight_models.training.compute import best_compute
 
 
 def open_prior(options: BankOptions, parts: Parts) -> tuple[str, Prior]:
@@ -28,12 +28,12 @@ def open_prior(options: BankOptions, parts: Parts) -> tuple[str, Prior]:
     return name, resolve(f"{PRIORS[name].module}:open_prior")(options, parts)
 
 
-def build(work: Work[BankOptions]) -> Summary:
+def build(context: StepContext[BankOptions]) -> Summary:
     compute = best_compute()
-    name, prior = open_prior(work.options, work.inputs)
-    count, copied = work.options.candidates, list[str]()
+    name, prior = open_prior(context.options, context.inputs)
+    count, copied = context.options.candidates, list[str]()
     if isinstance(prior, LibraryPrior):
-        sets, copied = extra_images(work)
+        sets, copied = extra_images(context)
         codes: list[Tensor] = [
             torch.cartesian_prod(torch.tensor([i]), torch.from_numpy(rows))
             for i, (_, rows) in enumerate(sets)
@@ -44,16 +44,16 @@ def build(work: Work[BankOptions]) -> Summary:
                 "Every image to search is a copy of a stimulus.\n"
                 "Give extra images that are not the stimuli."
             )
-    for generator in work.all("generator"):
-        refuse_seen(generator, thumbnails_of_tests(work))
-    seed = hash((work.seed, *work.options.classes))
+    for generator in context.all("generator"):
+        refuse_seen(generator, thumbnails_of_tests(context))
+    seed = hash((context.seed, *context.options.classes))
     build_bank(
         prior,
-        load_encoder(work.one("encoder").path, compute),
+        load_encoder(context.one("encoder").path, compute),
         count,
-        work.out,
+        context.out,
         compute,
-        work.monitor,
+        context.monitor,
         seed,
     )
     return {"prior": name, "candidates": count, "copies_left_out": copied}

@@ -10,14 +10,14 @@ from torch import Tensor
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.groups import GROUPS
 from voxelsight.schemas.options import CategoryOptions
-from voxelsight.schemas.work import Summary, Work
+from voxelsight.schemas.steps import StepContext, Summary
 from voxelsight_data.dataset import Dataset
-from voxelsight_models.backbones import resnet
-from voxelsight_models.bvrm.categories import CategoryDecoder, fit_categories
-from voxelsight_models.compute import best_compute
+from voxelsight_models.methods.bvrm.categories import CategoryDecoder, fit_categories
+from voxelsight_models.pretrained.backbones import resnet
 from voxelsight_models.report.wording import Description, unlike_the_paper
-from voxelsight_models.steps.inputs import subject_of
+from voxelsight_models.steps.inputs import training_data_of
 from voxelsight_models.storage import load_facts, load_tensors, save_model
+from voxelsight_models.training.compute import best_compute
 
 
 def trial_labels(dataset: Dataset, rows: list[int], options: CategoryOptions) -> list[str]:
@@ -40,9 +40,9 @@ def trial_labels(dataset: Dataset, rows: list[int], options: CategoryOptions) ->
     return [labels.get(trials.stimulus[row], "") for row in rows]
 
 
-def fit(work: Work[CategoryOptions]) -> Summary:
-    subject = subject_of(work)
-    labels = trial_labels(subject.dataset, subject.rows, work.options)
+def fit(context: StepContext[CategoryOptions]) -> Summary:
+    subject = training_data_of(context)
+    labels = trial_labels(subject.dataset, subject.rows, context.options)
     names = sorted(set(labels) - {""})
     if len(names) < 2:
         raise InputError(
@@ -55,18 +55,18 @@ def fit(work: Work[CategoryOptions]) -> Summary:
         subject.both.responses[numbers >= 0],
         numbers[numbers >= 0],
         regions,
-        work.options,
-        work.monitor,
-        work.seed,
+        context.options,
+        context.monitor,
+        context.seed,
     )
-    save_model(work.out, model.state_dict(), options=work.options.model_dump(), names=names)
+    save_model(context.out, model.state_dict(), options=context.options.model_dump(), names=names)
     trials = subject.dataset.trials
     by_stimulus = {
         trials.names[trials.stimulus[row]]: label
         for row, label in zip(subject.rows, labels, strict=True)
     }
-    (work.out / "labels.json").write_text(json.dumps(by_stimulus, indent=0))
-    return subject.save(work.out) | {
+    (context.out / "labels.json").write_text(json.dumps(by_stimulus, indent=0))
+    return subject.save(context.out) | {
         "majority": Counter(filter(None, labels)).most_common(1)[0][0],
         "categories": names,
         "curves": curves,

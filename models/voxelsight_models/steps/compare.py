@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from voxelsight.catalogue.steps import STEPS
+from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError, VoxelsightError
 from voxelsight.schemas.options import CompareOptions
 from voxelsight.schemas.selection import SEEN
-from voxelsight.schemas.work import Input, Summary, Work
+from voxelsight.schemas.steps import Artifact, StepContext, Summary
 from voxelsight_models.evaluation.intervals import Estimate, estimate, estimate_share
 from voxelsight_models.report import output
 
@@ -77,7 +77,7 @@ def _row(cell: Cell, pool: Pool, first: Pool, described: Summary) -> Summary:
     }
 
 
-def _require_a_report(sources: list[Input]) -> None:
+def _require_a_report(sources: list[Artifact]) -> None:
     failures = [source.failure for source in sources if source.failure]
     if len(failures) == len(sources):
         kind = InputError if failures[0].get("bad_input") else VoxelsightError
@@ -119,8 +119,8 @@ def _table(rows: list[Summary], failed: list[Summary]) -> list[list[Any]]:
     return table + [[e["subject"], e["condition"], *blanks, e["cause"]] for e in failed]
 
 
-def compare(work: Work[CompareOptions]) -> Summary:
-    sources, cells = work.all("reports"), work.options.cells
+def compare(context: StepContext[CompareOptions]) -> Summary:
+    sources, cells = context.all("reports"), context.options.cells
     if len(sources) != len(cells):
         raise InputError(
             f"There are {len(sources)} reports but {len(cells)} cells. Each report needs one."
@@ -146,7 +146,7 @@ def compare(work: Work[CompareOptions]) -> Summary:
         "metrics": described,
         "experiments": experiments,
     }
-    output.write_json(work.out / "report.json", content)
-    output.write_csv(work.out / "metrics.csv", _table(rows, failed))
-    output.write_page(work.out / "report.html", "study.html", title="Study", r=content)
+    output.write_json(context.out / "report.json", content)
+    output.write_csv(context.out / "metrics.csv", _table(rows, failed))
+    output.write_page(context.out / "report.html", "study.html", title="Study", r=content)
     return summary

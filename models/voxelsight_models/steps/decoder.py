@@ -7,37 +7,37 @@ from torch import Tensor
 
 from voxelsight.schemas.options import DecoderOptions, Schedule
 from voxelsight.schemas.regions import HIGHER
-from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight.schemas.steps import Artifact, Monitor, StepContext, Summary
 from voxelsight_data.dataset import Array
-from voxelsight_models.compute import best_compute, in_even_batches
-from voxelsight_models.footprint import Budget
-from voxelsight_models.hsgan.networks import Decoder
-from voxelsight_models.hsgan.stages import decoder_training, encode, fit_ridge_decoder
-from voxelsight_models.hsgan.stored import StoredDecoder, load_decoder, load_generator
+from voxelsight_models.methods.hsgan.networks import Decoder
+from voxelsight_models.methods.hsgan.stages import decoder_training, encode, fit_ridge_decoder
+from voxelsight_models.methods.hsgan.stored import StoredDecoder, load_decoder, load_generator
 from voxelsight_models.pictures import to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import Description, length, unlike_the_paper
 from voxelsight_models.scaling import Scaling
-from voxelsight_models.steps.inputs import refuse_seen, subject_of, thumbnails_of_tests
-from voxelsight_models.training import Curves, train
+from voxelsight_models.steps.inputs import refuse_seen, thumbnails_of_tests, training_data_of
+from voxelsight_models.training.compute import best_compute, in_even_batches
+from voxelsight_models.training.footprint import Budget
+from voxelsight_models.training.loop import Curves, train
 
 RESTORED_SPREAD = 0.8  # of the true latents'; regression shrinks toward the mean, which looks grey
 SMALLER = "Lower `decoder.hidden`, `decoder.blocks` or `decoder.batch`."
 
 
-def train_decoder(work: Work[DecoderOptions]) -> Summary:
-    options, subject, compute = work.options, subject_of(work), best_compute()
-    refuse_seen(work.one("generator"), thumbnails_of_tests(work))
-    model = load_generator(work.one("generator").path, compute).model
+def train_decoder(context: StepContext[DecoderOptions]) -> Summary:
+    options, subject, compute = context.options, training_data_of(context), best_compute()
+    refuse_seen(context.one("generator"), thumbnails_of_tests(context))
+    model = load_generator(context.one("generator").path, compute).model
     higher = sorted({column for area in HIGHER for column in subject.areas.get(area, [])})
     columns = torch.tensor(higher or range(subject.voxels))
     build = partial(Decoder, subject.voxels, columns, model.encoder, options)
     budget = Budget("Training this decoder", SMALLER, compute)
     if options.model == "neural":
         budget.check_weights(build)
-    torch.manual_seed(work.seed)
+    torch.manual_seed(context.seed)
     network = compute.place(build())
-    work.monitor.progress(0, "computing frozen features")
+    context.monitor.progress(0, "computing frozen features")
     averaged = subject.train.averaged()
     latents = encode(model, subject.images(averaged, model.options.size), compute)
     curves: Curves = {}
@@ -49,7 +49,7 @@ def train_decoder(work: Work[DecoderOptions]) -> Summary:
             for pairs in (subject.train, subject.validation)
         ]
         training = decoder_training(network, model, sides[0], sides[1], options, compute)
-        curves = train(budget.check_batches(training), compute, work.monitor, work.seed)
+        curves = train(budget.check_batches(training), compute, context.monitor, context.seed)
     centre, gain = latents.mean(0), options.gain
     if gain == "auto":
         decoded = network.requires_grad_(False)(subject.validation.responses.to(compute.device))
@@ -60,8 +60,12 @@ def train_decoder(work: Work[DecoderOptions]) -> Summary:
                 / (decoded - centre).std().clamp_min(1e-6)
             ).clamp(1, 3)
         )
-    StoredDecoder(network, centre, gain).save(work.out, subject.voxels, options)
-    return subject.save(work.out) | {"gain": gain, "higher_voxels": len(higher), "curves": curves}
+    StoredDecoder(network, centre, gain).save(context.out, subject.voxels, options)
+    return subject.save(context.out) | {
+        "gain": gain,
+        "higher_voxels": len(higher),
+        "curves": curves,
+    }
 
 
 def describe(options: DecoderOptions, summary: Summary) -> Description:
@@ -83,10 +87,10 @@ def describe(options: DecoderOptions, summary: Summary) -> Description:
 
 
 class HsGan:
-    def __init__(self, model: Input) -> None:
+    def __init__(self, model: Artifact) -> None:
         self.scaling, self.compute = Scaling.load(model.path), best_compute()
-        self.generator = load_generator(model.part("generator").path, self.compute)
-        self.decoder = load_decoder(model.path, model.part("generator").path, self.compute)
+        self.generator = load_generator(model.dependency("generator").path, self.compute)
+        self.decoder = load_decoder(model.path, model.dependency("generator").path, self.compute)
 
     def _render(self, latents: Tensor) -> Tensor:
         return to_uint8(self.generator.model.generator(latents))

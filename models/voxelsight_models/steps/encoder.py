@@ -1,19 +1,21 @@
 """Fitting an encoder, as a step."""
 
 from voxelsight.schemas.options import EncoderOptions, Schedule
-from voxelsight.schemas.work import Summary, Work
-from voxelsight_models.compute import best_compute
+from voxelsight.schemas.steps import StepContext, Summary
 from voxelsight_models.encoding.fitting import fit_encoder
 from voxelsight_models.report.wording import NETWORKS, Description, length, unlike_the_paper
-from voxelsight_models.steps.inputs import subject_of
+from voxelsight_models.steps.inputs import training_data_of
+from voxelsight_models.training.compute import best_compute
 
 
-def fit(work: Work[EncoderOptions]) -> Summary:
-    subject = subject_of(work)
-    work.monitor.progress(0, "computing frozen features")
-    encoder, summary = fit_encoder(subject, work.options, best_compute(), work.monitor, work.seed)
-    encoder.save(work.out)
-    return subject.save(work.out) | summary
+def fit(context: StepContext[EncoderOptions]) -> Summary:
+    subject = training_data_of(context)
+    context.monitor.progress(0, "computing frozen features")
+    encoder, summary = fit_encoder(
+        subject, context.options, best_compute(), context.monitor, context.seed
+    )
+    encoder.save(context.out)
+    return subject.save(context.out) | summary
 
 
 def describe(options: EncoderOptions, summary: Summary) -> Description:

@@ -6,14 +6,12 @@ from torch import Tensor
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import GeneratorOptions
-from voxelsight.schemas.selection import stimuli_by_side
-from voxelsight.schemas.work import Summary, Work
+from voxelsight.schemas.selection import stimuli_by_split
+from voxelsight.schemas.steps import StepContext, Summary
 from voxelsight_data.dataset import Array
-from voxelsight_models.compute import best_compute, gather
-from voxelsight_models.footprint import Budget
-from voxelsight_models.hsgan.networks import Autoencoder
-from voxelsight_models.hsgan.stages import encode, generator_training
-from voxelsight_models.hsgan.stored import StoredGenerator
+from voxelsight_models.methods.hsgan.networks import Autoencoder
+from voxelsight_models.methods.hsgan.stages import encode, generator_training
+from voxelsight_models.methods.hsgan.stored import StoredGenerator
 from voxelsight_models.regression import principal_axes
 from voxelsight_models.report.wording import NETWORKS, Description, length, unlike_the_paper
 from voxelsight_models.steps.inputs import (
@@ -24,48 +22,55 @@ from voxelsight_models.steps.inputs import (
     extra_images,
     thumbnails_of,
 )
-from voxelsight_models.training import train
+from voxelsight_models.training.compute import best_compute, gather
+from voxelsight_models.training.footprint import Budget
+from voxelsight_models.training.loop import train
 
 COMPONENTS = 512
 SMALLER = "Lower `generator.batch`, `generator.width`, `generator.latent` or `generator.size`."
 
 
-def _training_stimuli(work: Work[GeneratorOptions]) -> tuple[ImageRows, list[str]]:
-    if len(work.all("dataset")) != 1:
+def _training_stimuli(context: StepContext[GeneratorOptions]) -> tuple[ImageRows, list[str]]:
+    if len(context.all("dataset")) != 1:
         raise InputError(
             "A generator needs `images`, or one `dataset` whose training stimuli it can use."
         )
-    dataset, duplicates = dataset_of(work), duplicates_of_tests(work)
-    hashes, train = dataset.trials.hashes, stimuli_by_side(dataset.trials, work.selection)["train"]
+    dataset, duplicates = dataset_of(context), duplicates_of_tests(context)
+    hashes, train = (
+        dataset.trials.hashes,
+        stimuli_by_split(dataset.trials, context.selection)["train"],
+    )
     # In the order of their hashes, so that the order in which a subject saw them does not matter.
     rows = np.array(sorted(set(train) - duplicates.keys(), key=hashes.__getitem__), int)
     return [(dataset.images, rows)], [hashes[test] for test in duplicates.values()]
 
 
-def fit_generator(images: Tensor, thumbnails: Array, work: Work[GeneratorOptions]) -> Summary:
+def fit_generator(
+    images: Tensor, thumbnails: Array, context: StepContext[GeneratorOptions]
+) -> Summary:
     compute = best_compute()
     budget = Budget("Training this generator", SMALLER, compute)
-    budget.check_weights(lambda: Autoencoder(work.options))
-    torch.manual_seed(work.seed)
-    model = compute.place(Autoencoder(work.options))
-    work.monitor.progress(0, "computing frozen features")
+    budget.check_weights(lambda: Autoencoder(context.options))
+    torch.manual_seed(context.seed)
+    model = compute.place(Autoencoder(context.options))
+    context.monitor.progress(0, "computing frozen features")
     training = budget.check_batches(generator_training(model, images, compute))
-    curves = train(training, compute, work.monitor, work.seed)
+    curves = train(training, compute, context.monitor, context.seed)
     del training  # it holds the cached features
     latents = encode(model, images[:: 1 + len(images) // 10_000], compute)
     axes, spread = principal_axes(latents - latents.mean(0), COMPONENTS)
     basis = spread[:, None] * axes
     stored = StoredGenerator(model, latents.mean(0), basis, torch.from_numpy(thumbnails), compute)
-    stored.save(work.out)
+    stored.save(context.out)
     return {"images": len(images), "curves": curves}
 
 
-def train_generator(work: Work[GeneratorOptions]) -> Summary:
-    extra = bool(work.all("images")) and work.options.extra_images != 0
-    sets, copied = extra_images(work) if extra else _training_stimuli(work)
-    sets = at_most(sets, work.options.extra_images if extra else None)
+def train_generator(context: StepContext[GeneratorOptions]) -> Summary:
+    extra = bool(context.all("images")) and context.options.extra_images != 0
+    sets, copied = extra_images(context) if extra else _training_stimuli(context)
+    sets = at_most(sets, context.options.extra_images if extra else None)
     # Of the images as they were searched, so that this generator is never refused for its dataset.
-    images, thumbnails = gather(sets, work.options.size), thumbnails_of(sets)
+    images, thumbnails = gather(sets, context.options.size), thumbnails_of(sets)
     del sets  # their mapped pages would count as memory for the whole of training
     if len(images) < 2:
         remedy = (
@@ -77,7 +82,7 @@ def train_generator(work: Work[GeneratorOptions]) -> Summary:
             f"The generator has {len(images)} images to train on, once {len(copied):,} copies of "
             f"stimuli are left out.\n{remedy}"
         )
-    return fit_generator(images, thumbnails, work) | {
+    return fit_generator(images, thumbnails, context) | {
         "trained_on": "extra images" if extra else "training stimuli",
         "copies_left_out": copied,
     }

@@ -5,11 +5,10 @@ import torch
 from torch import Tensor
 
 from voxelsight.schemas.options import HybridOptions
-from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight.schemas.steps import Artifact, Monitor, StepContext, Summary
 from voxelsight_data.thumbnails import save_thumbnails
-from voxelsight_models.compute import best_compute, gather, in_even_batches
 from voxelsight_models.encoding.encoder import load_encoder
-from voxelsight_models.hybrid import Expectation, fit_expectation, refine_latents
+from voxelsight_models.methods.hybrid import FeatureDecoder, fit_expectation, refine_latents
 from voxelsight_models.pictures import to_uint8
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import NETWORKS, Description
@@ -24,23 +23,24 @@ from voxelsight_models.steps.inputs import (
     training_stimuli,
 )
 from voxelsight_models.storage import load_tensors, save_model
+from voxelsight_models.training.compute import best_compute, gather, in_even_batches
 
 MAX_IMAGES = 20_000
 
 
-def make(work: Work[HybridOptions]) -> Summary:
-    compute, dataset, decoder = best_compute(), dataset_of(work), work.one("decoder")
-    same_voxels(decoder, work.one("encoder"))
-    encoder = load_encoder(work.one("encoder").path, compute)
-    sets, copied = extra_images(work)
-    sets.append((dataset.images, np.array(training_stimuli(work), int)))
+def make(context: StepContext[HybridOptions]) -> Summary:
+    compute, dataset, decoder = best_compute(), dataset_of(context), context.one("decoder")
+    same_voxels(decoder, context.one("encoder"))
+    encoder = load_encoder(context.one("encoder").path, compute)
+    sets, copied = extra_images(context)
+    sets.append((dataset.images, np.array(training_stimuli(context), int)))
     sets = at_most(sets, MAX_IMAGES)
-    images = gather(sets, max(work.options.input_size, encoder.options.input_size))
+    images = gather(sets, max(context.options.input_size, encoder.options.input_size))
     expectation, curves = fit_expectation(
-        images, encoder, work.options, compute, work.monitor, work.seed
+        images, encoder, context.options, compute, context.monitor, context.seed
     )
-    save_model(work.out, expectation.state_dict())
-    save_thumbnails(work.out, thumbnails_of(sets))
+    save_model(context.out, expectation.state_dict())
+    save_thumbnails(context.out, thumbnails_of(sets))
     return expects(decoder) | {
         "images": len(images),
         "copies_left_out": copied,
@@ -57,12 +57,12 @@ def describe(options: HybridOptions, summary: Summary) -> Description:
 
 
 class Hybrid(HsGan):
-    def __init__(self, model: Input) -> None:
-        super().__init__(model.part("decoder"))
+    def __init__(self, model: Artifact) -> None:
+        super().__init__(model.dependency("decoder"))
         self.options = HybridOptions(**model.options)
-        self.encoder = load_encoder(model.part("encoder").path, self.compute)
+        self.encoder = load_encoder(model.dependency("encoder").path, self.compute)
         tensors = load_tensors(model.path)
-        self.expectation = Expectation(
+        self.expectation = FeatureDecoder(
             {
                 name.removeprefix("known."): t
                 for name, t in tensors.items()

@@ -7,30 +7,30 @@ from typing import Any
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.selection import Sides, choose_sides, stimuli_by_side
-from voxelsight.schemas.work import Input, Summary, Work
+from voxelsight.schemas.selection import TrialSplit, resolve_split, stimuli_by_split
+from voxelsight.schemas.steps import Artifact, StepContext, Summary
 from voxelsight_data.dataset import Array, Dataset, ImageSet
 from voxelsight_data.duplicates import duplicates_across, find_duplicates
 from voxelsight_data.thumbnails import make_thumbnails, read_thumbnails
-from voxelsight_models.compute import best_compute
-from voxelsight_models.hsgan.stored import load_generator
+from voxelsight_models.methods.hsgan.stored import load_generator
 from voxelsight_models.scaling import Scaling
-from voxelsight_models.subject import Subject
+from voxelsight_models.training.compute import best_compute
+from voxelsight_models.training_data import TrainingData
 
 ImageRows = list[tuple[Array, Array]]  # arrays of images, each with the rows of it that are meant
 
 
-def dataset_of(work: Work[Any]) -> Dataset:
-    return Dataset.open(work.one("dataset").path)
+def dataset_of(context: StepContext[Any]) -> Dataset:
+    return Dataset.open(context.one("dataset").path)
 
 
-def sides_of(work: Work[Any]) -> Sides:
+def split_of(context: StepContext[Any]) -> TrialSplit:
     """The selection, without the training trials whose image nearly copies a test image."""
-    trials = dataset_of(work).trials
-    sides = choose_sides(trials, work.selection)
+    trials = dataset_of(context).trials
+    sides = resolve_split(trials, context.selection)
     if trials.overlap_allowed:
         return sides
-    return sides.without(trials, set(duplicates_of_tests(work)))
+    return sides.without(trials, set(duplicates_of_tests(context)))
 
 
 @lru_cache(8)
@@ -38,27 +38,27 @@ def _duplicates_in(folder: Path, train: tuple[int, ...], test: tuple[int, ...]) 
     return duplicates_across(thumbnails_in(folder), list(train), list(test))
 
 
-def duplicates_of_tests(work: Work[Any]) -> dict[int, int]:
+def duplicates_of_tests(context: StepContext[Any]) -> dict[int, int]:
     """For each training stimulus that duplicates any test stimulus, one such."""
-    shown = stimuli_by_side(dataset_of(work).trials, work.selection)
-    return _duplicates_in(work.one("dataset").path, tuple(shown["train"]), tuple(shown["test"]))
+    shown = stimuli_by_split(dataset_of(context).trials, context.selection)
+    return _duplicates_in(context.one("dataset").path, tuple(shown["train"]), tuple(shown["test"]))
 
 
-def subject_of(work: Work[Any]) -> Subject:
-    dataset, sides = dataset_of(work), sides_of(work)
-    given = len(stimuli_by_side(dataset.trials, work.selection)["train"])
-    left = len(training_stimuli(work))
+def training_data_of(context: StepContext[Any]) -> TrainingData:
+    dataset, sides = dataset_of(context), split_of(context)
+    given = len(stimuli_by_split(dataset.trials, context.selection)["train"])
+    left = len(training_stimuli(context))
     if left < given and len({dataset.trials.stimulus[row] for row in sides.train}) < 2:
         raise InputError(
             f"{given - left:,} of the {given:,} training images are copies or near copies of test "
             "images, as neighbouring frames of a film are. Too few are left to train on.\n"
             "Test on whole films, scenes or runs that training does not show, with a split column."
         )
-    return Subject(dataset, sides, work.selection, work.seed)
+    return TrainingData(dataset, sides, context.selection, context.seed)
 
 
-def training_stimuli(work: Work[Any]) -> list[int]:
-    sides, stimulus = sides_of(work), dataset_of(work).trials.stimulus
+def training_stimuli(context: StepContext[Any]) -> list[int]:
+    sides, stimulus = split_of(context), dataset_of(context).trials.stimulus
     return sorted({stimulus[row] for row in sides.train + sides.validation})
 
 
@@ -68,9 +68,9 @@ def thumbnails_in(folder: Path) -> Array:
     return read_thumbnails(folder)
 
 
-def thumbnails_of_tests(work: Work[Any]) -> Array:
-    tests = stimuli_by_side(dataset_of(work).trials, work.selection)["test"]
-    return thumbnails_in(work.one("dataset").path)[tests]
+def thumbnails_of_tests(context: StepContext[Any]) -> Array:
+    tests = stimuli_by_split(dataset_of(context).trials, context.selection)["test"]
+    return thumbnails_in(context.one("dataset").path)[tests]
 
 
 def thumbnails_of(sets: ImageRows) -> Array:
@@ -88,10 +88,10 @@ def at_most(sets: ImageRows, most: int | None) -> ImageRows:
     return [(images, rows[mask]) for (images, rows), mask in zip(sets, masks, strict=True)]
 
 
-def _every_stimulus(work: Work[Any]) -> tuple[Array, list[str]]:
+def _every_stimulus(context: StepContext[Any]) -> tuple[Array, list[str]]:
     """The thumbnails and hashes of all the datasets' stimuli, with the test stimuli last."""
     thumbnails, hashes, is_test = [make_thumbnails([])], list[str](), list[bool]()
-    for source in work.all("dataset"):
+    for source in context.all("dataset"):
         trials = Dataset.open(source.path).trials
         tests = {s for s, side in zip(trials.stimulus, trials.split, strict=True) if side == "test"}
         thumbnails.append(thumbnails_in(source.path))
@@ -101,22 +101,22 @@ def _every_stimulus(work: Work[Any]) -> tuple[Array, list[str]]:
     return np.concatenate(thumbnails)[order], [hashes[stimulus] for stimulus in order]
 
 
-def extra_images(work: Work[Any]) -> tuple[ImageRows, list[str]]:
+def extra_images(context: StepContext[Any]) -> tuple[ImageRows, list[str]]:
     """Each image set with its rows that duplicate no stimulus, and each duplicate's stimulus.
 
     That is given by its hash. Of several, it is a test stimulus if any is, which reports count.
     """
-    stimuli, hashes = _every_stimulus(work)
+    stimuli, hashes = _every_stimulus(context)
     sets, copied = [], []
-    for source in work.all("images"):
+    for source in context.all("images"):
         images = ImageSet.open(source.path).images
-        duplicates = dict(find_duplicates(thumbnails_in(source.path), stimuli, work.monitor))
+        duplicates = dict(find_duplicates(thumbnails_in(source.path), stimuli, context.monitor))
         sets.append((images, np.delete(np.arange(len(images)), list(duplicates))))
         copied += [hashes[stimulus] for stimulus in duplicates.values()]
     return sets, copied
 
 
-def refuse_seen(generator: Input, thumbnails: Array) -> None:
+def refuse_seen(generator: Artifact, thumbnails: Array) -> None:
     if seen := load_generator(generator.path, best_compute()).count_seen(thumbnails):
         raise InputError(
             f"The generator {generator.id} was trained on {seen:,} of these test images, or on "
@@ -125,7 +125,7 @@ def refuse_seen(generator: Input, thumbnails: Array) -> None:
         )
 
 
-def same_voxels(*models: Input) -> Scaling:
+def same_voxels(*models: Artifact) -> Scaling:
     scalings = [Scaling.load(model.path) for model in models]
     if any(scaling != scalings[0] for scaling in scalings):
         raise InputError(
@@ -135,6 +135,6 @@ def same_voxels(*models: Input) -> Scaling:
     return scalings[0]
 
 
-def expects(model: Input) -> Summary:
+def expects(model: Artifact) -> Summary:
     """What a model that is built on this one must tell clients about its trials."""
     return {name: model.summary[name] for name in ("space", "session_scaled")}

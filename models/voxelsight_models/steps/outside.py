@@ -4,37 +4,37 @@ import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import OutsideOptions
-from voxelsight.schemas.selection import NO_IMAGE, choose_sides, stimuli_by_side
-from voxelsight.schemas.work import Summary, Work
+from voxelsight.schemas.selection import NO_IMAGE, resolve_split, stimuli_by_split
+from voxelsight.schemas.steps import StepContext, Summary
 from voxelsight_data.dataset import ImageSet
 from voxelsight_data.duplicates import find_duplicates
-from voxelsight_data.pairing import match_names
-from voxelsight_models.compute import gather
+from voxelsight_data.prepare.pairing import match_names
 from voxelsight_models.results import list_targets, write_result
 from voxelsight_models.steps.inputs import dataset_of, thumbnails_in
+from voxelsight_models.training.compute import gather
 
 
-def _seen_in_training(work: Work[OutsideOptions]) -> int:
+def _seen_in_training(context: StepContext[OutsideOptions]) -> int:
     """How many test stimuli are among the dataset's training images, or have duplicates there.
 
     Whatever made the pictures is taken to have trained on all of those.
     """
-    shown = stimuli_by_side(dataset_of(work).trials, work.selection)
-    thumbnails = thumbnails_in(work.one("dataset").path)
+    shown = stimuli_by_split(dataset_of(context).trials, context.selection)
+    thumbnails = thumbnails_in(context.one("dataset").path)
     pairs = find_duplicates(thumbnails[shown["train"]], thumbnails[shown["test"]])
     duplicated = {shown["test"][place] for _, place in pairs}
     return len(duplicated | (set(shown["train"]) & set(shown["test"])))
 
 
-def import_reconstructions(work: Work[OutsideOptions]) -> Summary:
+def import_reconstructions(context: StepContext[OutsideOptions]) -> Summary:
     """Each picture has its stimulus's name. An array has one for each, in the report's order."""
-    trials, given = dataset_of(work).trials, ImageSet.open(work.one("images").path)
+    trials, given = dataset_of(context).trials, ImageSet.open(context.one("images").path)
     targets = [
         t
-        for t in list_targets(trials, choose_sides(trials, work.selection).test, True)
+        for t in list_targets(trials, resolve_split(trials, context.selection).test, True)
         if t.stimulus != NO_IMAGE
     ]
-    label, names = work.one("images").name, [target.name for target in targets]
+    label, names = context.one("images").name, [target.name for target in targets]
     rows = match_names(set(names), given.names, label, "The dataset")
     if given.names == [str(row) for row in range(len(names))]:
         rows = {name: row for row, name in enumerate(names)}
@@ -44,14 +44,14 @@ def import_reconstructions(work: Work[OutsideOptions]) -> Summary:
             f"such as {missing[0]}.\nName each picture after its stimulus."
         )
     pictures = gather(
-        [(given.images, np.array([rows[name] for name in names], int))], work.options.size
+        [(given.images, np.array([rows[name] for name in names], int))], context.options.size
     )
-    write_result(work.out, work.options.method, targets, pictures.numpy(), {})
+    write_result(context.out, context.options.method, targets, pictures.numpy(), {})
     return {
-        "method": work.options.method,
+        "method": context.options.method,
         "model": None,
-        "dataset": work.one("dataset").key,
+        "dataset": context.one("dataset").key,
         "targets": len(targets),
-        "seen_in_training": _seen_in_training(work),
+        "seen_in_training": _seen_in_training(context),
         "steps": [],
     }

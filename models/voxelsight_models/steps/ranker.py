@@ -9,33 +9,33 @@ from torch import Tensor
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import BankOptions, RankerOptions
-from voxelsight.schemas.work import Input, Monitor, Summary, Work
+from voxelsight.schemas.steps import Artifact, Monitor, StepContext, Summary
 from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import Array
 from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.thumbnails import make_thumbnails
-from voxelsight_models.bvrm.bank import rank, read_bank
-from voxelsight_models.compute import best_compute, in_even_batches
 from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.methods.bvrm.bank import rank, read_bank
+from voxelsight_models.methods.refinement import refine
 from voxelsight_models.pictures import resize, to_uint8
 from voxelsight_models.priors import Prior
 from voxelsight_models.reconstruction import Reconstruction, Targets
-from voxelsight_models.refinement import refine
 from voxelsight_models.report.wording import Description, unlike_the_paper
 from voxelsight_models.scaling import Scaling
 from voxelsight_models.steps.bank import open_prior
 from voxelsight_models.steps.categories import decode_categories
 from voxelsight_models.steps.inputs import expects, same_voxels
 from voxelsight_models.storage import save_model
+from voxelsight_models.training.compute import best_compute, in_even_batches
 
 SPARE = 8  # candidates ranked beyond those kept, in case some are copies of the stimulus
 
 
-def make(work: Work[RankerOptions]) -> Summary:
-    banks, decoders = work.all("banks"), work.all("categories")
-    encoder = banks[0].part("encoder")
+def make(context: StepContext[RankerOptions]) -> Summary:
+    banks, decoders = context.all("banks"), context.all("categories")
+    encoder = banks[0].dependency("encoder")
     served = [bank.options["category"] for bank in banks]
-    if len({(bank.part("encoder").key, bank.summary["prior"]) for bank in banks}) > 1 or len(
+    if len({(bank.dependency("encoder").key, bank.summary["prior"]) for bank in banks}) > 1 or len(
         set(served)
     ) < len(served):
         raise InputError(
@@ -48,8 +48,8 @@ def make(work: Work[RankerOptions]) -> Summary:
             "Banks for categories need a category decoder, and a bank for each category that it "
             "knows."
         )
-    same_voxels(encoder, *decoders).save(work.out)
-    save_model(work.out, {})
+    same_voxels(encoder, *decoders).save(context.out)
+    save_model(context.out, {})
     return expects(encoder) | {
         "candidates": sum(bank.summary["candidates"] for bank in banks),
         "by_category": None not in served,
@@ -75,13 +75,13 @@ def describe(options: RankerOptions, summary: Summary) -> Description:
 
 
 class Ranker:
-    def __init__(self, model: Input) -> None:
+    def __init__(self, model: Artifact) -> None:
         self.model, self.options = model, RankerOptions(**model.options)
         self.scaling, self.compute = Scaling.load(model.path), best_compute()
-        self.banks = {bank.options["category"]: bank for bank in model.parts["banks"]}
-        first = model.part("banks")
-        self.encoder = load_encoder(first.part("encoder").path, self.compute)
-        self.prior: Prior = open_prior(BankOptions(**first.options), first.parts)[1]
+        self.banks = {bank.options["category"]: bank for bank in model.dependencies["banks"]}
+        first = model.dependency("banks")
+        self.encoder = load_encoder(first.dependency("encoder").path, self.compute)
+        self.prior: Prior = open_prior(BankOptions(**first.options), first.dependencies)[1]
 
     def _show(self, codes: Tensor) -> Tensor:
         return to_uint8(
@@ -155,7 +155,7 @@ class Ranker:
         )
         measured, precision = self.encoder.evaluator.measure(targets.responses, targets.repeats)
         details: dict[str, list[Any]] = {"scores": [], "copies_skipped": []}
-        for decoder in self.model.parts.get("categories", []):
+        for decoder in self.model.dependencies.get("categories", []):
             details["decoded_category"] = decode_categories(decoder.path, targets.responses)
         categories = details.get("decoded_category", [""] * len(measured))
         ranked, candidates = self._rank(measured, precision, categories, monitor), []

@@ -5,33 +5,33 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 import torch
 
-from voxelsight.catalogue.steps import STEPS
+from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.options import CategoryOptions, ReconstructOptions
-from voxelsight.schemas.selection import NO_IMAGE, choose_sides
-from voxelsight.schemas.work import Input, Summary, Work
+from voxelsight.schemas.selection import NO_IMAGE, resolve_split
+from voxelsight.schemas.steps import Artifact, StepContext, Summary
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.thumbnails import load_thumbnails, make_thumbnails
-from voxelsight_models.compute import best_compute
 from voxelsight_models.encoding.encoder import load_encoder
-from voxelsight_models.encoding.evaluator import distances
+from voxelsight_models.encoding.noise import distances
 from voxelsight_models.reconstruction import Reconstructor, Targets
 from voxelsight_models.results import list_targets, write_result
 from voxelsight_models.steps.categories import trial_labels
 from voxelsight_models.steps.inputs import dataset_of, refuse_seen
+from voxelsight_models.training.compute import best_compute
 
 NOISE_DRAWS = 28
 
 
-def with_parts(model: Input) -> Iterator[Input]:
-    for parts in model.parts.values():
+def with_parts(model: Artifact) -> Iterator[Artifact]:
+    for parts in model.dependencies.values():
         for part in parts:
             yield from with_parts(part)
     if STEPS[model.kind].makes == "model":
         yield model
 
 
-def _training_thumbnails(parts: Iterable[Input], dataset: Dataset, hashes: set[str]) -> Array:
+def _training_thumbnails(parts: Iterable[Artifact], dataset: Dataset, hashes: set[str]) -> Array:
     """Of every image that a model's parts were fitted to, once each.
 
     Models of release 0.1 kept only the `hashes`, by which the dataset may still supply the images.
@@ -44,7 +44,7 @@ def _training_thumbnails(parts: Iterable[Input], dataset: Dataset, hashes: set[s
 
 
 def _check_training(
-    parts: Collection[Input], dataset: Dataset, hashes: set[str], stimuli: list[int]
+    parts: Collection[Artifact], dataset: Dataset, hashes: set[str], stimuli: list[int]
 ) -> int:
     """How many of the distinct `stimuli` a model was trained on, or on duplicates of.
 
@@ -62,7 +62,7 @@ def _check_training(
     return int(seen.sum())
 
 
-def _identified(model: Input, targets: Targets, images: Array, stimuli: list[int]) -> list[bool]:
+def _identified(model: Artifact, targets: Targets, images: Array, stimuli: list[int]) -> list[bool]:
     """Whether the encoder alone picks each target's own image from among the test stimuli."""
     compute, (shown, own) = best_compute(), np.unique(stimuli, return_inverse=True)
     encoder = load_encoder(model.path, compute)
@@ -76,15 +76,15 @@ def _identified(model: Input, targets: Targets, images: Array, stimuli: list[int
 
 
 @torch.no_grad()
-def reconstruct(work: Work[ReconstructOptions]) -> Summary:
-    dataset, model = dataset_of(work), work.one("model")
+def reconstruct(context: StepContext[ReconstructOptions]) -> Summary:
+    dataset, model = dataset_of(context), context.one("model")
     step, parts = STEPS[model.kind], {part.key: part for part in with_parts(model)}.values()
     assert step.method
     reconstructor: Reconstructor = step.code(step.reconstructor)(model)
     targets = list_targets(
         dataset.trials,
-        choose_sides(dataset.trials, work.selection).test,
-        work.options.repeats == "average",
+        resolve_split(dataset.trials, context.selection).test,
+        context.options.repeats == "average",
     )
     repeats = [len(target.rows) for target in targets]
     scaled = reconstructor.scaling.apply(
@@ -99,35 +99,35 @@ def reconstruct(work: Work[ReconstructOptions]) -> Summary:
     thumbnails = make_thumbnails(dataset.images[stimulus] for stimulus in known)
 
     asked = Targets(responses, torch.tensor(repeats).float(), dict(enumerate(thumbnails)))
-    made = reconstructor(asked, work.monitor)
+    made = reconstructor(asked, context.monitor)
     details = dict(made.details)
     for part in parts:
-        if part.kind == "fit-encoder" and work.options.controls and len(set(known)) > 1:
+        if part.kind == "fit-encoder" and context.options.controls and len(set(known)) > 1:
             details["identified"] = _identified(part, asked, dataset.images, known)
         if part.kind == "fit-categories":
             details["category"] = trial_labels(
                 dataset, [target.rows[0] for target in targets], CategoryOptions(**part.options)
             )
-    write_result(work.out, step.method, targets, made.pictures.numpy(), details)
+    write_result(context.out, step.method, targets, made.pictures.numpy(), details)
     if made.candidates is not None:
-        np.save(work.out / "candidates.npy", made.candidates.numpy())
-    if work.options.controls and known:
+        np.save(context.out / "candidates.npy", made.candidates.numpy())
+    if context.options.controls and known:
         draws = min(NOISE_DRAWS, len(known))
         noise = torch.randn(
-            draws, responses.shape[1], generator=torch.Generator().manual_seed(work.seed)
+            draws, responses.shape[1], generator=torch.Generator().manual_seed(context.seed)
         ) * responses.std(correction=0)
         np.save(
-            work.out / "noise.npy",
+            context.out / "noise.npy",
             reconstructor(
-                Targets(noise, torch.tensor(repeats[:draws]).float()), work.monitor
+                Targets(noise, torch.tensor(repeats[:draws]).float()), context.monitor
             ).pictures.numpy(),
         )
         if (ceiling := reconstructor.ceiling(dataset.images[known])) is not None:
-            np.save(work.out / "ceiling.npy", ceiling.numpy())
+            np.save(context.out / "ceiling.npy", ceiling.numpy())
     return {
         "method": step.method,
         "model": model.id,
-        "dataset": work.one("dataset").key,
+        "dataset": context.one("dataset").key,
         "targets": len(targets),
         "seen_in_training": seen,
         "steps": [

@@ -10,13 +10,12 @@ import numpy as np
 import torch
 
 from voxelsight import __version__
-from voxelsight.catalogue.steps import STEPS
+from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
 from voxelsight.schemas.selection import ENCODER_STIMULI, NO_IMAGE
-from voxelsight.schemas.work import Input, Summary, Work
+from voxelsight.schemas.steps import Artifact, StepContext, Summary
 from voxelsight_data.dataset import Array, Dataset
-from voxelsight_models.compute import best_compute
 from voxelsight_models.evaluation.intervals import lies_above
 from voxelsight_models.evaluation.protocol import HEADLINE
 from voxelsight_models.evaluation.reliability import reliability
@@ -27,10 +26,11 @@ from voxelsight_models.results import Result
 from voxelsight_models.steps.inputs import (
     dataset_of,
     duplicates_of_tests,
-    sides_of,
+    split_of,
     thumbnails_in,
     training_stimuli,
 )
+from voxelsight_models.training.compute import best_compute
 
 SIMULATED = "This subject is simulated. These pictures say nothing about any real brain."
 TIME_TELLS = (
@@ -39,16 +39,16 @@ TIME_TELLS = (
 )
 
 
-def _open(work: Work[ReportOptions]) -> tuple[list[Result], Result | None]:
+def _open(context: StepContext[ReportOptions]) -> tuple[list[Result], Result | None]:
     opened = {
         source.key: Result.open(source)
-        for source in work.all("reconstructions") + work.all("floor")
+        for source in context.all("reconstructions") + context.all("floor")
     }
-    results = [opened[source.key] for source in work.all("reconstructions")]
+    results = [opened[source.key] for source in context.all("reconstructions")]
     trials = [[target["rows"] for target in result.targets] for result in opened.values()]
-    if any(r.source.summary["dataset"] != work.one("dataset").key for r in opened.values()) or any(
-        t != trials[0] for t in trials
-    ):
+    if any(
+        r.source.summary["dataset"] != context.one("dataset").key for r in opened.values()
+    ) or any(t != trials[0] for t in trials):
         raise InputError(
             "A report's reconstructions must all be of the same trials of its dataset."
         )
@@ -57,11 +57,11 @@ def _open(work: Work[ReportOptions]) -> tuple[list[Result], Result | None]:
             "A report takes one set of reconstructions for each method.\n"
             "Compare settings of one method with a study."
         )
-    return results, opened[work.one("floor").key] if work.all("floor") else None
+    return results, opened[context.one("floor").key] if context.all("floor") else None
 
 
 def _training_images(
-    source: Input, dataset: Dataset, train: list[int], shown: list[int]
+    source: Artifact, dataset: Dataset, train: list[int], shown: list[int]
 ) -> tuple[Array | None, list[Array | None]]:
     """Their mean, and for each of the stimuli `shown` the one whose thumbnail is nearest."""
     if not train:
@@ -78,9 +78,9 @@ def _training_images(
 
 
 def _warnings(
-    work: Work[ReportOptions], results: list[Result], trained: int, findings: Summary
+    context: StepContext[ReportOptions], results: list[Result], trained: int, findings: Summary
 ) -> list[str]:
-    summary, found = work.one("dataset").summary, []
+    summary, found = context.one("dataset").summary, []
     if summary["simulated"]:
         found.append(SIMULATED)
     if any(step["summary"].get("shuffled") for r in results for step in r.steps.values()):
@@ -123,12 +123,17 @@ def _versions() -> Summary:
 
 
 def _content(
-    work: Work[ReportOptions], dataset: Dataset, results: list[Result], baselines: Baselines
+    context: StepContext[ReportOptions],
+    dataset: Dataset,
+    results: list[Result],
+    baselines: Baselines,
 ) -> Summary:
     """Of report.json."""
-    source, trials = work.one("dataset"), dataset.trials
-    findings = evaluate_each(dataset, results, baselines, work.options, work.seed, work.monitor)
-    targets, methods, train = findings["targets"], findings["methods"], training_stimuli(work)
+    source, trials = context.one("dataset"), dataset.trials
+    findings = evaluate_each(
+        dataset, results, baselines, context.options, context.seed, context.monitor
+    )
+    targets, methods, train = findings["targets"], findings["methods"], training_stimuli(context)
     test_hashes = {trials.hashes[t["stimulus"]] for t in targets if t["stimulus"] != NO_IMAGE}
     for result in results:
         methods[result.method] |= _copies_left_out(result, test_hashes) | {
@@ -139,20 +144,20 @@ def _content(
         {step["key"]: step for r in results for step in r.source.summary["steps"]}.values()
     )
     test = trials.trials_of(sorted(row for target in targets for row in target["rows"]))
-    sides = replace(sides_of(work), test=test)
+    sides = replace(split_of(context), test=test)
     content = findings | {
         "format": STEPS["report"].format,
-        "warnings": _warnings(work, results, len(train), findings),
+        "warnings": _warnings(context, results, len(train), findings),
         "test_copies_left_out": max(method["test_copies_left_out"] for method in methods.values()),
         "dataset": source.summary | {"id": source.id, "name": source.name, "key": source.key},
-        "selection": work.selection.model_dump(include={"regions", "shuffle", "tuning"}),
+        "selection": context.selection.model_dump(include={"regions", "shuffle", "tuning"}),
         "split": {side: trials.rows_of(own) for side, own in asdict(sides).items()},
         "trained_on_conditions": sorted(set(map(trials.condition_of, baselines.train))),
-        "training_copies_left_out": len(duplicates_of_tests(work).keys() - set(train)),
+        "training_copies_left_out": len(duplicates_of_tests(context).keys() - set(train)),
         "reliability": reliability(dataset, test) or reliability(dataset, sides.train),
         "steps": steps,
-        "seed": work.seed,
-        "resamples": work.options.resamples,
+        "seed": context.seed,
+        "resamples": context.options.resamples,
         "versions": _versions(),
         "departures": prose.departures(steps),
     }
@@ -181,15 +186,15 @@ def _brief(methods: dict[str, Summary]) -> dict[str, Summary]:
     return brief
 
 
-def report(work: Work[ReportOptions]) -> Summary:
-    dataset, source, out = dataset_of(work), work.one("dataset"), work.out
-    results, ridge = _open(work)
-    shown, sides = [target["stimulus"] for target in results[0].targets], sides_of(work)
-    mean, nearest = _training_images(source, dataset, training_stimuli(work), shown)
+def report(context: StepContext[ReportOptions]) -> Summary:
+    dataset, source, out = dataset_of(context), context.one("dataset"), context.out
+    results, ridge = _open(context)
+    shown, sides = [target["stimulus"] for target in results[0].targets], split_of(context)
+    mean, nearest = _training_images(source, dataset, training_stimuli(context), shown)
     baselines = Baselines(sides.train + sides.validation, mean, ridge)
-    content = _content(work, dataset, results, baselines)
+    content = _content(context, dataset, results, baselines)
 
-    work.monitor.progress(1, "writing the report")
+    context.monitor.progress(1, "writing the report")
     gallery: dict[str, list[Array | None]] = {}
     if max(shown) != NO_IMAGE:
         gallery["stimulus"] = [None if s == NO_IMAGE else dataset.images[s] for s in shown]

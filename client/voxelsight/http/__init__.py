@@ -1,0 +1,1 @@
+"""The Python client, and its transfers to and from a server."""

@@ -1,0 +1,67 @@
+"""What a step is handed: options, local folders, and a way to report and to be stopped."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from voxelsight.schemas.errors import Stopped
+from voxelsight.schemas.selection import Selection
+
+OptionsT = TypeVar("OptionsT", covariant=True)
+Summary = dict[str, Any]
+
+
+@dataclass
+class Monitor:
+    """A long computation's link to its caller. The default one does nothing."""
+
+    on_progress: Callable[[float, str, dict[str, float]], None] = lambda *_: None
+    stopping: Callable[[], bool] = lambda: False
+    checkpoints: Path | None = None  # holds what an earlier attempt saved
+    on_save: Callable[[Path], None] = lambda _: None  # told of each finished file in that folder
+    on_sample: Callable[[bytes], None] = lambda _: None  # shown a JPEG of how training is going
+    save_every: float = 300.0  # seconds
+
+    def progress(
+        self, fraction: float, message: str, values: dict[str, float] | None = None
+    ) -> None:
+        """Report progress, and stop here if the caller has asked for that."""
+        self.on_progress(fraction, message, values or {})
+        if self.stopping():
+            raise Stopped
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """An uploaded file, or the folder that a finished job made."""
+
+    id: str
+    kind: str
+    name: str
+    key: str
+    path: Path
+    seed: int = 0
+    options: dict[str, Any] = field(default_factory=dict)
+    summary: Summary = field(default_factory=dict)
+    dependencies: dict[str, list["Artifact"]] = field(default_factory=dict)  # inputs still needed
+    failure: dict[str, Any] | None = None  # why it made nothing; only a tolerant step is given such
+
+    def dependency(self, name: str) -> "Artifact":
+        return self.dependencies[name][0]
+
+
+@dataclass(frozen=True)
+class StepContext(Generic[OptionsT]):
+    options: OptionsT
+    inputs: dict[str, list[Artifact]]
+    out: Path
+    selection: Selection = field(default_factory=Selection)
+    seed: int = 0
+    monitor: Monitor = field(default_factory=Monitor)
+
+    def one(self, name: str) -> Artifact:
+        return self.inputs[name][0]
+
+    def all(self, name: str) -> list[Artifact]:
+        return self.inputs.get(name, [])

@@ -1,0 +1,1 @@
+"""Reading labs' files: archives, arrays, tables and images."""

@@ -1,0 +1,1 @@
+"""From what was read to a Dataset: joining, masking, pairing, cleaning and splitting."""

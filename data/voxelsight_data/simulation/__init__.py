@@ -1,0 +1,1 @@
+"""The simulated subject, and the stimuli that we draw for it."""

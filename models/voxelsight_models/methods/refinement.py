@@ -1,0 +1,50 @@
+"""Moving a prior's codes by gradient steps, so that their pictures fit better."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from voxelsight.schemas.errors import Stopped
+from voxelsight.schemas.steps import Monitor
+
+LOSS_SCALE = 256.0  # Adam ignores it, and it keeps fp16 gradients from vanishing
+
+
+@torch.enable_grad()
+def refine(
+    render: Callable[[Tensor], Tensor],
+    misfit: Callable[[Tensor, Tensor], Tensor],
+    moves: Tensor,
+    steps: int,
+    step_size: float,
+    penalty: float,
+    monitor: Monitor,
+) -> Tensor:
+    """Minimise misfit + penalty * |move|^2 for each of `moves` (n, values), which start at zero.
+
+    `misfit` takes the pictures and the same pictures slightly shifted, and gives (n,). Showing a
+    network the shifted ones keeps the steps from exploiting its blind spots at exact pixels.
+    """
+    moves = moves.clone().requires_grad_()
+    optimiser = torch.optim.Adam([moves], step_size, betas=(0.8, 0.99))
+    generator = torch.Generator().manual_seed(0)
+    for step in range(steps):
+        if monitor.stopping():
+            raise Stopped
+        optimiser.param_groups[0]["lr"] = step_size * min(1, 2 * (1 - step / steps))
+        pictures = render(moves)
+        side, reach = pictures.shape[-1], pictures.shape[-1] // 32
+        top, left = torch.randint(2 * reach + 1, (2,), generator=generator).tolist()
+        shifted = F.pad(pictures, [reach] * 4, mode="reflect")[
+            ..., top : top + side, left : left + side
+        ]
+        loss = misfit(pictures, shifted).sum() + penalty * moves.square().sum()
+        optimiser.zero_grad()
+        (LOSS_SCALE * loss).backward()
+        assert moves.grad is not None
+        # One gradient that overflows fp16 would otherwise spoil every later step of its picture.
+        moves.grad.nan_to_num_(0, 0, 0)
+        optimiser.step()
+    return moves.detach()

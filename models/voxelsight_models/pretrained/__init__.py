@@ -1,0 +1,1 @@
+"""Published networks: fetching their weights, and using them frozen."""

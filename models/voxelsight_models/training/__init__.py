@@ -1,0 +1,1 @@
+"""The training loop, the optimiser step, and the devices that they run on."""

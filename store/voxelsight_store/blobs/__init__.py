@@ -1,0 +1,1 @@
+"""Stored bytes: uploads, outputs and checkpoints, with their checksums."""

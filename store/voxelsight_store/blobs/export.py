@@ -1,0 +1,69 @@
+"""A model and all of its parts as one tar file, which `import-model` reads."""
+
+import hashlib
+import json
+import tarfile
+from collections.abc import Iterator
+from typing import Any
+
+from voxelsight.schemas.model_export import CHECKSUMS, EXPORT_FORMAT, MANIFEST
+from voxelsight_store.blobs.checksums import StoredFile, check_ahead, read_checked, stored_outputs
+from voxelsight_store.blobs.objects import Objects
+from voxelsight_store.db.tables import Job
+from voxelsight_store.jobs.dependencies import Part, part_folder, unfold
+from voxelsight_store.store import Store
+
+Members = dict[str, StoredFile]  # by name in the archive
+
+
+def _collect(part: Part, folder: str, members: Members) -> dict[str, Any]:
+    for name, stored in stored_outputs(part.job).items():
+        if name.startswith(part.folder):
+            members[folder + name.removeprefix(part.folder)] = stored
+    parts = {
+        slot: [
+            _collect(inner, part_folder(folder, slot, i), members) for i, inner in enumerate(own)
+        ]
+        for slot, own in part.parts.items()
+    }
+    return part.about | {"parts": parts}
+
+
+def _header(name: str, size: int) -> bytes:
+    info = tarfile.TarInfo(name)
+    info.size = size
+    return info.tobuf()
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _member(name: str, content: bytes) -> bytes:
+    return _header(name, len(content)) + content + _padding(len(content))
+
+
+def _stream(objects: Objects, manifest: bytes, members: Members) -> Iterator[bytes | memoryview]:
+    yield _member(MANIFEST, manifest)
+    checksums = {MANIFEST: hashlib.sha256(manifest).hexdigest()}
+    for name, file in members.items():
+        yield _header(name, file.size)
+        digest = hashlib.sha256()
+        for piece in read_checked(objects, file):
+            if file.sha256 is None:
+                digest.update(piece)
+            yield piece
+        checksums[name] = file.sha256 or digest.hexdigest()
+        yield _padding(file.size)
+    yield _member(CHECKSUMS, json.dumps(checksums).encode())
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def archive(store: Store, job: Job) -> Iterator[bytes | memoryview]:
+    """Streams it: a bank can be larger than the API's memory."""
+    members: Members = {}
+    with store.sessions() as session:
+        model = _collect(unfold(session, job.id), "", members)
+    for file in members.values():
+        check_ahead(store.objects, file)
+    return _stream(store.objects, json.dumps({"format": EXPORT_FORMAT} | model).encode(), members)

@@ -1,0 +1,1 @@
+"""Guards on the folder that holds an embedded service."""

@@ -1,0 +1,223 @@
+"""Resolving plans: what their inputs refer to, and the key by which equal steps are known."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from voxelsight.planning.catalogue.steps import Slot, step_of
+from voxelsight.planning.experiments import METHODS, Plan
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.regions import names_for
+from voxelsight.schemas.selection import Selection, Trials, stimuli_by_split
+from voxelsight_store.db import selections
+from voxelsight_store.db.lookup import find
+from voxelsight_store.db.tables import File, Job
+from voxelsight_store.errors import Refusal
+from voxelsight_store.jobs import damage
+from voxelsight_store.store import Store
+
+NO_SELECTION = Selection()
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@lru_cache(16)
+def _read_trials(store: Store, dataset: str) -> Trials:
+    return Trials.model_validate_json(damage.read_output(store, dataset, "trials.json"))
+
+
+def trials_of(store: Store, dataset: Job) -> Trials:
+    return _read_trials(store, dataset.id)
+
+
+def kind_of(job: Job) -> str:
+    """The step that made it, which for an imported model ran elsewhere."""
+    return str(job.summary["kind"]) if job.kind == "import-model" and job.summary else job.kind
+
+
+def images_seen(trials: Trials, selection: Selection, extra: bool) -> list[list[str]]:
+    """A generator on extra images avoids every stimulus. Without any, the split matters."""
+    sides = [range(len(trials.hashes))] if extra else stimuli_by_split(trials, selection).values()
+    return [sorted(trials.hashes[stimulus] for stimulus in side) for side in sides]
+
+
+def _makes(slot: Slot) -> set[str]:
+    plain = {"dataset": "dataset", "image-set": "image-set", "method": "model"}
+    return {plain.get(kind) or step_of(kind).makes for kind in slot.accepts}
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A step that may or may not have a job yet."""
+
+    plan: Plan
+    key: str
+    options: dict[str, Any]
+    selection: dict[str, Any]  # packed
+    inputs: dict[str, list["Draft | Job | File"]]
+
+    @property
+    def sources(self) -> Iterator["Draft | Job | File"]:
+        return (source for sources in self.inputs.values() for source in sources)
+
+    @property
+    def name(self) -> str:
+        step = step_of(self.plan.kind)
+        file = next((source.name for source in self.sources if isinstance(source, File)), None)
+        return self.plan.name or file or step.method or step.group or self.plan.kind
+
+
+Source = Draft | Job | File
+Inputs = dict[str, list[Source]]
+
+
+def with_sources(wanted: Iterable[Source]) -> list[Draft]:
+    """The drafts among those and every step before them, each after its inputs."""
+    found: dict[Draft, None] = {}
+
+    def visit(sources: Iterable[Source]) -> None:
+        for source in sources:
+            if isinstance(source, Draft) and source not in found:
+                visit(source.sources)
+                found[source] = None
+
+    visit(wanted)
+    return list(found)
+
+
+class Resolver:
+    """Turns one request's plans into drafts. It only reads.
+
+    A study repeats the same references, selections and steps thousands of times, so it remembers
+    each. Selections are known by their identity, which the plans keep alive.
+    """
+
+    def __init__(self, store: Store, session: Session, project: str) -> None:
+        self.store, self.session, self.project = store, session, project
+        self._by_plan: dict[Plan, Draft] = {}
+        self._by_key: dict[str, Draft] = {}
+        self._stored: dict[tuple[str, Slot], Source] = {}
+        self._selections: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+        self._seen: dict[tuple[str, str, bool], str] = {}
+
+    def _input(self, source: Plan | str, name: str, slot: Slot) -> Source:
+        if isinstance(source, Plan):
+            return self.draft(source)
+        if (source, slot) not in self._stored:
+            found: Source = self._find(source, name, slot)
+            if isinstance(found, Job) and found.damage:  # so it is made anew
+                found = self.draft(damage.plan_again(found))
+            self._stored[source, slot] = found
+        return self._stored[source, slot]
+
+    def _find(self, source: str, name: str, slot: Slot) -> Job | File:
+        if slot.accepts == ("file",):
+            return find(self.session, File, self.project, source)
+        job = find(
+            self.session,
+            Job,
+            self.project,
+            source,
+            Job.makes.in_(_makes(slot)),
+            what=" or ".join(sorted(_makes(slot))),
+        )
+        if job.state in ("failed", "cancelled"):
+            raise Refusal(409, f"The input {job.id} ({job.kind}) has {job.state}. Submit it again.")
+        if job.kind == "import-model" and job.state != "succeeded":
+            raise Refusal(
+                409, f"What kind of model {job.id} is shows once it is imported. Wait for that."
+            )
+        kind = kind_of(job)
+        if not {job.makes, kind, step_of(kind).method and "method"} & set(slot.accepts):
+            wanted = METHODS.values() if slot.accepts == ("method",) else slot.accepts
+            raise InputError(
+                f"The input `{name}` must come from {' or '.join(wanted)}, but {job.id} comes "
+                f"from {kind}."
+            )
+        return job
+
+    def _inputs(self, plan: Plan) -> Inputs:
+        slots = step_of(plan.kind).inputs
+        for name in plan.inputs.keys() - slots.keys():
+            raise InputError(
+                f"{plan.kind} has no input `{name}`. It takes: {', '.join(slots) or 'none'}."
+            )
+        found = {}
+        for name, slot in slots.items():
+            sources = plan.inputs.get(name, [])
+            if (slot.required and not sources) or (len(sources) > 1 and not slot.many):
+                raise InputError(
+                    f"{plan.kind} takes {'one or more' if slot.many else 'one'} `{name}`, not "
+                    f"{len(sources)}."
+                )
+            if sources:
+                found[name] = [self._input(source, name, slot) for source in sources]
+        return found
+
+    def _selection(self, selection: Selection) -> tuple[dict[str, Any], dict[str, Any]]:
+        """For a key, and for a row."""
+        if id(selection) not in self._selections:
+            plain = selection.model_dump()
+            self._selections[id(selection)] = plain, selections.pack(plain)
+        return self._selections[id(selection)]
+
+    def _images_digest(self, dataset: Job, selection: Selection, extra: bool) -> str:
+        case = dataset.id, "" if extra else selection.model_dump_json(exclude={"regions"}), extra
+        if case not in self._seen:
+            self._seen[case] = digest(images_seen(trials_of(self.store, dataset), selection, extra))
+        return self._seen[case]
+
+    def _key(
+        self, plan: Plan, options: dict[str, Any], inputs: Inputs, selection: Selection
+    ) -> str:
+        keys: dict[str, Any] = {
+            name: [[row.name, row.sha256] if isinstance(row, File) else row.key for row in rows]
+            for name, rows in inputs.items()
+        }
+        keys["selection"], _ = self._selection(selection)
+        datasets = [
+            row
+            for row in inputs.get("dataset", [])
+            if isinstance(row, Job) and row.state == "succeeded"
+        ]
+        if plan.kind == "train-generator" and 0 < len(datasets) == len(inputs.get("dataset", [])):
+            # It sees a subject's images and nothing else, so subjects who saw the same share it.
+            extra = "images" in inputs and options["extra_images"] != 0
+            keys["dataset"] = sorted({self._images_digest(d, selection, extra) for d in datasets})
+            del keys["selection"]
+        return digest([plan.kind, step_of(plan.kind).version, options, plan.seed, keys])
+
+    def draft(self, plan: Plan) -> Draft:
+        if plan not in self._by_plan:
+            inputs, options = self._inputs(plan), plan.options.model_dump()
+            selection = plan.selection if "dataset" in inputs else NO_SELECTION
+            key = self._key(plan, options, inputs, selection)
+            if key not in self._by_key:
+                _check_regions(selection, inputs)
+                _, packed = self._selection(selection)
+                self._by_key[key] = Draft(plan, key, options, packed, inputs)
+            self._by_plan[plan] = self._by_key[key]
+        return self._by_plan[plan]
+
+
+def _check_regions(selection: Selection, inputs: Inputs) -> None:
+    """A dataset that is still being made has no regions yet, so then its step finds out."""
+    for region in selection.regions:
+        for dataset in inputs["dataset"]:
+            if isinstance(dataset, Job) and dataset.summary:
+                try:
+                    names_for(region, dataset.summary["rois"])
+                except InputError as error:
+                    raise InputError(f"{dataset.name} ({dataset.id}): {error}") from error
+
+
+def resolve(store: Store, project: str, plan: Plan) -> Draft:
+    with store.sessions() as session:
+        return Resolver(store, session, project).draft(plan)
