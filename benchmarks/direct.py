@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.memory import peak_memory, reset_peak_memory
-from voxelsight.planning.catalogue.steps import Step
+from voxelsight.planning.catalogue.step import Step
 from voxelsight.schemas.steps import StepContext, Summary
 from voxelsight_models.checks.plans import PlanRunner
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from voxelsight.planning.catalogue import resolve
-from voxelsight.planning.catalogue.steps import STEPS
+from voxelsight.planning.catalogue.steps import STEPS, run_step
 from voxelsight.schemas.errors import InputError, Stopped, VoxelsightError
 from voxelsight.schemas.selection import Selection
 from voxelsight.schemas.steps import Artifact, Monitor, StepContext
@@ -112,7 +112,7 @@ def run(job: Message, link: Link, watch: Watch) -> Message:
         ),
     )
     with watching(watch):
-        summary = step.run(context)
+        summary = run_step(step, context)
     if watch.fallbacks:
         summary["fallbacks"] = watch.fallbacks
     return json.loads(json.dumps(summary), parse_constant=lambda _: None)  # type: ignore[no-any-return]

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from voxelsight.planning.catalogue.priors import PRIORS
-from voxelsight.planning.catalogue.steps import STEPS, Queue
+from voxelsight.planning.catalogue.step import Queue
+from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.groups import GROUPS
 from voxelsight.schemas.options import Options

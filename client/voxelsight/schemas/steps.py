@@ -7,8 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.selection import Selection
+from voxelsight.schemas.summaries import StepSummary
 
 OptionsT = TypeVar("OptionsT", covariant=True)
+SummaryT = TypeVar("SummaryT", bound=StepSummary)
 Summary = dict[str, Any]
 
 
@@ -46,6 +48,9 @@ class Artifact:
     summary: Summary = field(default_factory=dict)
     dependencies: dict[str, list["Artifact"]] = field(default_factory=dict)  # inputs still needed
     failure: dict[str, Any] | None = None  # why it made nothing; only a tolerant step is given such
+
+    def summary_as(self, kind: type[SummaryT]) -> SummaryT:
+        return kind.model_validate(self.summary)
 
     def dependency(self, name: str) -> "Artifact":
         return self.dependencies[name][0]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from voxelsight.planning.catalogue.steps import STEPS, Step
+from voxelsight.planning.catalogue.step import Step
+from voxelsight.planning.catalogue.steps import STEPS, run_step
 from voxelsight.planning.experiments import Experiment, Plan, plan_experiment
 from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.resources import Preset
@@ -47,7 +48,7 @@ class PlanRunner:
         return self.run(Plan(kind, STEPS[kind].options(**options or {}), ids, seed=seed))
 
     def perform(self, step: Step, context: StepContext[Any]) -> Summary:
-        return step.run(context)
+        return run_step(step, context)
 
     def run(self, plan: Plan | str) -> Artifact:
         if isinstance(plan, str):

@@ -5,13 +5,13 @@ from typing import Any
 from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.selection import SEEN
 from voxelsight.schemas.steps import Summary
-from voxelsight_models.report.wording import Description
+from voxelsight_models.report.wording import Description, describe_step
 
 
 def _described(step: Summary) -> Description:
     entry = STEPS[step["kind"]]
-    found: Description = entry.code("describe")(entry.options(**step["options"]), step["summary"])
-    return found
+    options, summary = entry.options(**step["options"]), entry.summary(**step["summary"])
+    return describe_step(step["kind"], options, summary)
 
 
 def _data(report: dict[str, Any]) -> list[str]:

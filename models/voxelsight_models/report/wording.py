@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.options import Options, Schedule
+from voxelsight.schemas.summaries import StepSummary
 
 NETWORKS = {"resnet18": "ResNet-18", "resnet50": "ResNet-50", "vgg19": "VGG-19"}
 
@@ -14,6 +16,12 @@ class Description:
 
     sentence: str  # for the paragraph of methods
     departures: list[str] = field(default_factory=list)  # from the paper that it follows
+
+
+def describe_step(kind: str, options: Options, summary: StepSummary) -> Description:
+    """What the step that fitted a model says of itself."""
+    found: Description = STEPS[kind].code("describe")(options, summary.model_dump())
+    return found
 
 
 def length(schedule: Schedule) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from voxelsight.planning.catalogue.steps import Slot, step_of
+from voxelsight.planning.catalogue.step import Slot
+from voxelsight.planning.catalogue.steps import step_of
 from voxelsight.planning.experiments import METHODS, Plan
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.regions import names_for

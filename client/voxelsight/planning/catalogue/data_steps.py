@@ -1,0 +1,51 @@
+"""The steps that take in files, or simulate data."""
+
+from voxelsight.planning.catalogue.step import Slot, Step
+from voxelsight.schemas import options as o
+
+FILES = Slot(("file",), many=True)
+SOME_FILES = Slot(("file",), required=False, many=True)
+
+DATA_STEPS = {
+    "import-dataset": Step(
+        "dataset",
+        "voxelsight_data.steps:import_dataset",
+        o.ImportOptions,
+        {
+            "files": FILES,
+            "images": SOME_FILES,
+            "trials": SOME_FILES,
+            "mask": Slot(("file",), required=False),
+            "rois": SOME_FILES,
+        },
+        queue="short",
+        version=3,
+        format=2,
+    ),
+    "import-images": Step(
+        "image-set",
+        "voxelsight_data.steps:import_images",
+        o.ImageSetOptions,
+        {"files": FILES},
+        queue="short",
+        version=2,
+    ),
+    "import-model": Step(
+        "model",
+        "voxelsight_data.io.model_import:import_model",
+        o.Options,
+        {"file": Slot(("file",))},
+        queue="short",
+    ),
+    "draw-images": Step(
+        "image-set", "voxelsight_data.steps:draw_images", o.DrawOptions, queue="short"
+    ),
+    "simulate": Step(
+        "dataset",
+        "voxelsight_data.steps:simulate_subject",
+        o.SimulateOptions,
+        {"images": Slot(("image-set",), required=False)},
+        queue="short",
+        version=2,
+    ),
+}

@@ -1,0 +1,46 @@
+"""The steps that make pictures and score them."""
+
+from voxelsight.planning.catalogue.step import DATASET, Slot, Step
+from voxelsight.schemas import options as o
+
+RESULT_STEPS = {
+    "reconstruct": Step(
+        "result",
+        ("voxelsight_models.steps.reconstruct:reconstruct"),
+        o.ReconstructOptions,
+        {"dataset": DATASET, "model": Slot(("method",))},
+        group="reconstruct",
+        queue="short",
+        version=2,
+    ),
+    "import-reconstructions": Step(
+        "result",
+        ("voxelsight_models.steps.outside:import_reconstructions"),
+        o.OutsideOptions,
+        {"dataset": DATASET, "images": Slot(("image-set",))},
+        queue="short",
+        version=2,
+    ),
+    "report": Step(
+        "result",
+        ("voxelsight_models.steps.report:report"),
+        o.ReportOptions,
+        {
+            "dataset": DATASET,
+            "reconstructions": Slot(("reconstruct", "import-reconstructions"), many=True),
+            "floor": Slot(("reconstruct",), required=False),
+        },
+        group="report",
+        queue="short",
+        version=2,
+        format=2,
+    ),
+    "compare": Step(
+        "result",
+        ("voxelsight_models.steps.compare:compare"),
+        o.CompareOptions,
+        {"reports": Slot(("report",), many=True)},
+        version=2,
+        tolerant=True,
+    ),
+}
