@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from voxelsight.schemas.errors import InputError
 from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import Array
 from voxelsight_models.pictures import resize, to_uint8
-from voxelsight_models.training.devices import prove_device
+from voxelsight_models.training.devices import CPU, prove_device
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 HOST_CACHE_BYTES = 1.5 * 2**30
@@ -34,6 +35,11 @@ class Compute:
     @property
     def cuda(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def exact(self) -> "Compute":
+        """The same device in fp32, for scores and answers that must not depend on their batch."""
+        return Compute(self.device)
 
     def autocast(self) -> torch.autocast:
         # Autocast's weight cache cannot be used inside a CUDA graph.
@@ -104,18 +110,37 @@ def forbid_tf32() -> None:
     backends.cudnn.conv.fp32_precision = backends.cudnn.rnn.fp32_precision = "ieee"
 
 
+def _fastest(device: torch.device) -> Compute:
+    if device.type == "cuda":
+        forbid_tf32()
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Compute(device, torch.bfloat16 if native else torch.float16)
+    native = torch.cpu._is_avx512_bf16_supported()
+    return Compute(device, torch.bfloat16 if native else torch.float32)
+
+
 @cache
 def best_compute() -> Compute:
     """The device that has proved itself, in its fastest precision."""
     proof = prove_device()
     if proof.problem:
         log.warning("Computing on the CPU. %s", proof.problem)
-    if proof.device.type == "cuda":
-        forbid_tf32()
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Compute(proof.device, torch.bfloat16 if native else torch.float16)
-    native = torch.cpu._is_avx512_bf16_supported()
-    return Compute(proof.device, torch.bfloat16 if native else torch.float32)
+    return _fastest(proof.device)
+
+
+def compute_on(device: str | torch.device | None) -> Compute:
+    """What a caller's `device` stands for. None is the best that works."""
+    if device is None:
+        return best_compute()
+    if str(device) == "cpu":
+        return _fastest(CPU)
+    if str(device) not in ("cuda", "cuda:0"):
+        raise InputError(
+            f"The device must be cpu or cuda, not {device}. CUDA_VISIBLE_DEVICES chooses a card."
+        )
+    if not best_compute().cuda:
+        raise InputError(f"No GPU can be used. {prove_device().problem or 'CUDA finds no card.'}")
+    return best_compute()
 
 
 def exact_compute() -> Compute:
