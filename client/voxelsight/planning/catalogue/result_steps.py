@@ -2,28 +2,31 @@
 
 from voxelsight.planning.catalogue.step import DATASET, Slot, Step
 from voxelsight.schemas import options as o
+from voxelsight.schemas.summaries import results as s
 
 RESULT_STEPS = {
     "reconstruct": Step(
         "result",
-        ("voxelsight_models.steps.reconstruct:reconstruct"),
+        "voxelsight_models.steps.reconstruct:reconstruct",
         o.ReconstructOptions,
         {"dataset": DATASET, "model": Slot(("method",))},
+        s.ReconstructionSummary,
         group="reconstruct",
         queue="short",
         version=2,
     ),
     "import-reconstructions": Step(
         "result",
-        ("voxelsight_models.steps.outside:import_reconstructions"),
+        "voxelsight_models.steps.outside:import_reconstructions",
         o.OutsideOptions,
         {"dataset": DATASET, "images": Slot(("image-set",))},
+        s.ReconstructionSummary,
         queue="short",
         version=2,
     ),
     "report": Step(
         "result",
-        ("voxelsight_models.steps.report:report"),
+        "voxelsight_models.steps.report:report",
         o.ReportOptions,
         {
             "dataset": DATASET,
@@ -37,7 +40,7 @@ RESULT_STEPS = {
     ),
     "compare": Step(
         "result",
-        ("voxelsight_models.steps.compare:compare"),
+        "voxelsight_models.steps.compare:compare",
         o.CompareOptions,
         {"reports": Slot(("report",), many=True)},
         version=2,
