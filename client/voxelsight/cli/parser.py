@@ -1,14 +1,26 @@
 """The command line's grammar."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from voxelsight import __version__
 from voxelsight.planning.catalogue.priors import PRIORS
 
-Parser = argparse.ArgumentParser
 COLLECTIONS = ("datasets", "image-sets", "models", "results", "files")
+
+
+class Parser(argparse.ArgumentParser):
+    """Adds its `late_flags` only once its command is chosen, since the schemas load slowly."""
+
+    late_flags: Callable[["Parser"], None] | None = None
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self.late_flags:
+            self.late_flags(self)
+            self.late_flags = None
+        return super().parse_known_args(args, namespace)
 
 
 def _command(commands: Any, name: str, handler: str, about: str, **defaults: Any) -> Parser:
@@ -22,6 +34,13 @@ def _group(commands: Any, name: str, about: str) -> Any:
     return commands.add_parser(name, help=about, description=about).add_subparsers(
         required=True, metavar="ACTION"
     )
+
+
+def _import_flags(parser: Parser) -> None:
+    from voxelsight.cli.flags import add_flags
+    from voxelsight.schemas.options import ImportOptions
+
+    add_flags(parser.add_argument_group("how the data is read"), ImportOptions)
 
 
 def _data_flags(parser: Parser) -> None:
@@ -49,47 +68,7 @@ def _data_flags(parser: Parser) -> None:
         metavar="NAME=FILE",
         help="a region's mask, or an atlas",
     )
-    add("--subject", metavar="NAME", help="whom to read from a file with several")
-    add("--fit", choices=["crop", "pad", "stretch"], help="how images are made square")
-    add("--rows", choices=["trials", "voxels"], help="what a matrix's rows are")
-    add("--join", choices=["trials", "voxels"], help="how several files join")
-    add("--count-from", type=int, choices=[0, 1], help="the first image's number in the table")
-    add("--responses-array", metavar="NAME", help="the array that holds the responses")
-    add("--images-array", metavar="NAME", help="the array that holds the images")
-    add("--pixel-order", choices=["rows", "columns"], help="how flattened images are laid out")
-    add(
-        "--column",
-        action="append",
-        default=[],
-        metavar="OURS=YOURS",
-        help="your name for a column, as in stimulus=cue, or split=none to use none",
-    )
-    add(
-        "--trial-order",
-        choices=["rows", "onsets"],
-        help="what the responses follow, when the table's onsets are out of order",
-    )
-    add(
-        "--file-order",
-        choices=["names", "given"],
-        help="join several files as their names say, or just as given",
-    )
-    add("--voxel-order", choices=["numpy", "matlab"], help="how a volume became columns")
-    add("--catch-trials", choices=["keep", "drop"], help="what becomes of immediate repeats")
-    add("--image-axis", choices=["first", "last"], help="the axis that counts an array's images")
-    add("--bit-depth", type=int, metavar="N", help="the bits in use in 16-bit images")
-    add("--image-size", type=int, metavar="N", help="the largest side at which stimuli are stored")
-    add(
-        "--zscore-sessions",
-        action=argparse.BooleanOptionalAction,
-        help="correct each session's offset and gain",
-    )
-    add(
-        "--allow-overlap",
-        action="store_true",
-        default=None,
-        help="accept an image on two sides of the split",
-    )
+    parser.late_flags = _import_flags
 
 
 def _experiment_flags(parser: Parser) -> None:

@@ -7,15 +7,19 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from voxelsight.cli.flags import flag_names
 from voxelsight.planning.presets import flatten
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 
-FLAGS = {
-    name: f"--{name.replace('_', '-')}"
-    for name in ("images", "trials", "mask", *ImportOptions.model_fields)
-    if name not in ("roi_names", "space", "new_trials")
-} | {"columns": "--column", "rois": "--roi", "image_sets": "--extra-images"}
+INPUT_FLAGS = {
+    "images": "--images",
+    "trials": "--trials",
+    "mask": "--mask",
+    "rois": "--roi",
+    "image_sets": "--extra-images",
+}
+FLAGS = INPUT_FLAGS | flag_names(ImportOptions)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -77,8 +81,8 @@ def data_flags(arguments: Namespace) -> dict[str, Any]:
         for name, value in vars(arguments).items()
         if name in ImportOptions.model_fields and value is not None
     }
-    if arguments.column:
-        options["columns"] = dict(pairs(arguments.column, "--column"))
+    if arguments.columns:
+        options["columns"] = dict(pairs(arguments.columns, "--column"))
     return {
         "responses": arguments.files,
         "images": arguments.images,

@@ -1,5 +1,6 @@
 """Every option of every step, declared once. The defaults are the `standard` preset."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -32,6 +33,15 @@ if TYPE_CHECKING:
     MetricName = str
 else:
     PriorName, MetricName = Literal[(*PRIORS, "auto")], Literal[tuple(METRICS)]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How an import's option is typed, where that does not follow from its name and type."""
+
+    name: str | None = None
+    metavar: str | None = None
+    hidden: bool = False  # the command sets it itself
 
 
 class Options(BaseModel):
@@ -91,10 +101,10 @@ class ImportOptions(ImageOptions):
     pixel_order: Literal["rows", "columns"] | None = Field(
         None, description="How flattened images are laid out. MATLAB files default to columns."
     )
-    count_from: int | None = Field(
+    count_from: Annotated[int | None, Flag(metavar="{0,1}")] = Field(
         None, ge=0, le=1, description="The number of the first image, when the table does not tell."
     )
-    columns: dict[Column, Name] = Field(
+    columns: Annotated[dict[Column, Name], Flag("--column", "OURS=YOURS")] = Field(
         {}, description="Your own name for any of the table's columns, or `none` to use none."
     )
     trial_order: Literal["rows", "onsets"] | None = Field(
@@ -109,16 +119,18 @@ class ImportOptions(ImageOptions):
     catch_trials: Literal["keep", "drop"] | None = Field(
         None, description="For immediate repeats. Default: drop them if they are a one-back task's."
     )
-    roi_names: Names = Field([], description="A name for each file of the `rois` input.")
+    roi_names: Annotated[Names, Flag(hidden=True)] = Field(
+        [], description="A name for each file of the `rois` input."
+    )
     zscore_sessions: bool = Field(
         True,
         description="Correct each session's offset and gain. If not, sessions count only as runs.",
     )
     allow_overlap: bool = Field(False, description="Accept an image, or a near copy, on two sides.")
-    space: Name | None = Field(
+    space: Annotated[Name | None, Flag(hidden=True)] = Field(
         None, description="A model's `space`, which settles how new trials are turned."
     )
-    new_trials: bool = Field(
+    new_trials: Annotated[bool, Flag(hidden=True)] = Field(
         False, description="The trials are for a trained model: without a split, all are tests."
     )
 
