@@ -11,7 +11,8 @@ from voxelsight.schemas.options import (
     ImportOptions,
     SimulateOptions,
 )
-from voxelsight.schemas.steps import Artifact, StepContext, Summary
+from voxelsight.schemas.steps import Artifact, StepContext
+from voxelsight.schemas.summaries.data import DatasetSummary, FileRecord, ImageSetSummary
 from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import ImageSet, save_names
 from voxelsight_data.duplicates import find_duplicates
@@ -32,15 +33,12 @@ def _sources(files: list[Artifact]) -> list[Source]:
     return [Source(file.name, file.path) for file in files]
 
 
-def _hashes(inputs: dict[str, list[Artifact]]) -> Summary:
-    return {
-        "files": [
-            {"name": file.name, "sha256": file.key} for files in inputs.values() for file in files
-        ]
-    }
+def _records(inputs: dict[str, list[Artifact]]) -> list[FileRecord]:
+    files = [file for slot in inputs.values() for file in slot]
+    return [FileRecord(name=file.name, sha256=file.key) for file in files]
 
 
-def import_dataset(context: StepContext[ImportOptions]) -> Summary:
+def import_dataset(context: StepContext[ImportOptions]) -> DatasetSummary:
     rois = _sources(context.all("rois"))
     names = context.options.roi_names or [roi.stem for roi in rois]
     if len(names) != len(rois):
@@ -53,17 +51,19 @@ def import_dataset(context: StepContext[ImportOptions]) -> Summary:
     )
     with scratch_beside(context.out) as scratch:
         importing.import_dataset(uploads, context.options, context.out, scratch, context.monitor)
-    return summarise(context.out, scratch.account) | _hashes(context.inputs)
+    summary = summarise(context.out, scratch.account)
+    summary.files = _records(context.inputs)
+    return summary
 
 
-def _finish_images(out: Path, names: list[str]) -> Summary:
+def _finish_images(out: Path, names: list[str]) -> ImageSetSummary:
     save_names(out, names)
     images = ImageSet.open(out).images
     contact_sheet(images, list(enumerate(names[:32])), out / "preview.png")
-    return {"images": len(names), "image_size": images.shape[1]}
+    return ImageSetSummary(images=len(names), image_size=images.shape[1])
 
 
-def import_images(context: StepContext[ImageSetOptions]) -> Summary:
+def import_images(context: StepContext[ImageSetOptions]) -> ImageSetSummary:
     with scratch_beside(context.out) as scratch:
         pictures = read_pictures(
             _sources(context.all("files")), ImportOptions(**context.options.model_dump()), scratch
@@ -71,11 +71,13 @@ def import_images(context: StepContext[ImageSetOptions]) -> Summary:
         rows = list(range(len(pictures.names)))
         path = context.out / "images.npy"
         write_images(pictures, rows, path, context.options, context.monitor, scratch.account)
-    remarks = {"notes": scratch.account.notes, "unused": scratch.account.unused}
-    return _finish_images(context.out, pictures.names) | remarks | _hashes(context.inputs)
+    summary = _finish_images(context.out, pictures.names)
+    summary.notes, summary.unused = scratch.account.notes, scratch.account.unused
+    summary.files = _records(context.inputs)
+    return summary
 
 
-def draw_images(context: StepContext[DrawOptions]) -> Summary:
+def draw_images(context: StepContext[DrawOptions]) -> ImageSetSummary:
     # Its own stream of numbers, so that it never repeats a simulated subject's stimuli.
     images, categories = draw_stimuli(
         context.options.count, context.options.size, np.random.default_rng([1, context.seed, 1])
@@ -86,7 +88,7 @@ def draw_images(context: StepContext[DrawOptions]) -> Summary:
     )
 
 
-def simulate_subject(context: StepContext[SimulateOptions]) -> Summary:
+def simulate_subject(context: StepContext[SimulateOptions]) -> DatasetSummary:
     options, rng = context.options, np.random.default_rng([2, context.seed, 2])
     count = options.train_stimuli + options.test_stimuli
     # Each stimulus has 14 maps of 64 x 64 floats at once.

@@ -22,6 +22,7 @@ from tests.data.planted import (
 from voxelsight import InputError
 from voxelsight.cli.display import dataset_lines
 from voxelsight.schemas.selection import NO_IMAGE
+from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight_data.prepare import inspection
 
 EVERY = np.arange(TRIALS)
@@ -148,7 +149,7 @@ def test_the_contact_sheet_gives_the_users_rows(study, monkeypatch):
 def test_the_summary_in_words(study):
     trials = study.csv(stimulus=NAMES, session=RUNS, split=["exclude", *SPLIT[1:]], mood=KINDS)
     study.usual(trials=trials, zscore_sessions=False)
-    lines = [" ".join(line.split()) for line in dataset_lines(study.summary)]
+    lines = [" ".join(line.split()) for line in dataset_lines(DatasetSummary(**study.summary))]
     assert "Stimuli 47 at 16 px, each shown once" in lines
     assert "Labels 3 sessions (not corrected), 3 runs, 0 categories" in lines
     assert lines[-3:] == [

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from voxelsight.cli.values import as_flags
+from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight.schemas.wording import counted, ranges
 
 TIMES = {1: "once", 2: "twice"}
@@ -100,58 +101,58 @@ def report_lines(summary: dict[str, Any]) -> list[str]:
     ]
 
 
-def _stimuli(s: dict[str, Any]) -> str:
-    if not s["stimuli"]:
+def _stimuli(summary: DatasetSummary) -> str:
+    if not summary.stimuli:
         return "none"
-    fewest, most = s["repeats"]
+    fewest, most = summary.repeats
     times = f"{fewest} to {most} times" if fewest < most else TIMES.get(most, f"{most} times")
-    return f"{s['stimuli']:,} at {s['image_size']} px, each shown {times}"
+    return f"{summary.stimuli:,} at {summary.image_size} px, each shown {times}"
 
 
-def _labels(s: dict[str, Any]) -> str:
-    sessions = counted(s["sessions"], "session")
-    if s["session_scaled"]:
+def _labels(summary: DatasetSummary) -> str:
+    sessions = counted(summary.sessions, "session")
+    if summary.session_scaled:
         sessions += " (each z-scored)"
-    elif s["sessions"] and not s.get("sessions_corrected", True):
+    elif summary.sessions and not summary.sessions_corrected:
         sessions += " (not corrected)"
-    categories = counted(s["categories"], "category", "categories")
-    return f"{sessions}, {counted(s['runs'], 'run')}, {categories}"
+    categories = counted(summary.categories, "category", "categories")
+    return f"{sessions}, {counted(summary.runs, 'run')}, {categories}"
 
 
-def _dropped(s: dict[str, Any]) -> Iterator[str]:
+def _dropped(summary: DatasetSummary) -> Iterator[str]:
     """Each cause's count, with its rows or voxels where the summary lists them."""
-    for cause, count in s["dropped"].items():
+    for cause, count in summary.dropped.items():
         line = counted(count, *CAUSES[cause])
-        for kind in ("row", "voxel"):
-            if numbers := s.get(f"dropped_{kind}s", {}).get(cause):
+        for kind, listed in (("row", summary.dropped_rows), ("voxel", summary.dropped_voxels)):
+            if numbers := listed.get(cause):
                 line += f": {kind if count == 1 else kind + 's'} {ranges(numbers, count)}"
         if count:
             yield line
 
 
-def dataset_lines(s: dict[str, Any], more: Sequence[tuple[str, str]] = ()) -> list[str]:
+def dataset_lines(summary: DatasetSummary, more: Sequence[tuple[str, str]] = ()) -> list[str]:
     """It ends with what was not used, and has the labelled lines `more` before that."""
-    cut = " of those" if s["validation_is_cut_from_training"] else ""
+    cut = " of those" if summary.validation_is_cut_from_training else ""
     regions = [
-        f"{name} {count:,}" + (f" ({s['areas'][name]})" if name in s["areas"] else "")
-        for name, count in s["rois"].items()
+        f"{name} {count:,}" + (f" ({summary.areas[name]})" if name in summary.areas else "")
+        for name, count in summary.rois.items()
     ]
     rows = [
         (
             "Trials",
-            f"{s['trials']:,}: {s['train_trials']:,} training, {s['validation_trials']:,}{cut} "
-            f"for validation, {s['test_trials']:,} test",
+            f"{summary.trials:,}: {summary.train_trials:,} training, "
+            f"{summary.validation_trials:,}{cut} for validation, {summary.test_trials:,} test",
         ),
-        ("Voxels", f"{s['voxels']:,}, from {s['space']}"),
-        ("Stimuli", _stimuli(s)),
-        ("No image", counted(s["trials_without_image"], "trial")),
-        ("Labels", _labels(s)),
+        ("Voxels", f"{summary.voxels:,}, from {summary.space}"),
+        ("Stimuli", _stimuli(summary)),
+        ("No image", counted(summary.trials_without_image, "trial")),
+        ("Labels", _labels(summary)),
         ("Regions", "; ".join(regions)),
-        *(("Note", as_flags(note)) for note in s["notes"]),
-        *(("Warning", as_flags(warning)) for warning in s["warnings"]),
+        *(("Note", as_flags(note)) for note in summary.notes),
+        *(("Warning", as_flags(warning)) for warning in summary.warnings),
         *more,
-        *(("Dropped", line) for line in list(_dropped(s)) or ["nothing"]),
+        *(("Dropped", line) for line in list(_dropped(summary)) or ["nothing"]),
     ]
-    if "unused" in s:
-        rows += [("Not used", line) for line in s["unused"] or ["nothing"]]
+    if summary.unused is not None:
+        rows += [("Not used", line) for line in summary.unused or ["nothing"]]
     return table(rows)

@@ -13,6 +13,7 @@ from voxelsight.http.client import Client
 from voxelsight.planning.presets import flatten, resolve_options
 from voxelsight.schemas.errors import InputError, JobFailed
 from voxelsight.schemas.resources import Job
+from voxelsight.schemas.summaries.data import DatasetSummary
 
 DEMO = {"generator.steps": 900}
 
@@ -148,7 +149,7 @@ def inspect(arguments: Namespace) -> None:
 
         export_dataset(client, dataset, arguments.export)
         more.append(("Exported", str(arguments.export)))
-    lines = [dataset.id, *display.dataset_lines(summary, more)]
+    lines = [dataset.id, *display.dataset_lines(DatasetSummary(**summary), more)]
     display.answer(arguments, summary | {"id": dataset.id}, lines)
 
 

@@ -10,6 +10,7 @@ from voxelsight.http import folders
 from voxelsight.http.client import Client, route
 from voxelsight.schemas.errors import JobFailed
 from voxelsight.schemas.resources import Job
+from voxelsight.schemas.summaries.data import DatasetSummary
 
 COLUMNS = {
     "files": ("id", "name", "size", "created"),
@@ -32,7 +33,7 @@ def _show(arguments: Namespace, item: dict[str, Any]) -> None:
         ]
     )
     if item.get("summary") and item["makes"] == "dataset":
-        lines += ["", *display.dataset_lines(item["summary"])]
+        lines += ["", *display.dataset_lines(DatasetSummary(**item["summary"]))]
     if item.get("summary") and item["kind"] in ("report", "compare"):
         lines += ["", *display.report_lines(item["summary"])]
     display.answer(arguments, item, lines)

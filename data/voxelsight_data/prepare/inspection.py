@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from voxelsight.schemas.regions import EARLY, area_of
-from voxelsight.schemas.selection import NO_IMAGE, Selection, resolve_split
-from voxelsight.schemas.steps import Summary
+from voxelsight.schemas.selection import NO_IMAGE, Selection, Trials, resolve_split
+from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight.schemas.wording import counted
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.duplicates import duplicates_across
@@ -77,80 +77,84 @@ def contact_sheet(images: Array, captions: list[tuple[int, str]], path: Path) ->
     sheet.save(path)
 
 
-def _losses(folder: Path, account: Account) -> Summary:
-    """What was dropped, by cause: how many, and which of the user's rows and voxels."""
-    rows, voxels = ({c: n for c, n in own.items() if n} for own in (account.rows, account.voxels))
-    (folder / "dropped.json").write_text(json.dumps({"rows": rows, "voxels": voxels}))
-    return {
-        "dropped": dict.fromkeys(VOXEL_CAUSES + ROW_CAUSES, 0)
-        | {cause: len(numbers) for cause, numbers in (rows | voxels).items()},
-        "dropped_rows": {cause: numbers[:LISTED] for cause, numbers in rows.items()},
-        "dropped_voxels": {cause: numbers[:LISTED] for cause, numbers in voxels.items()},
-    }
+def _check_duplicates(trials: Trials, thumbnails: Array) -> list[str]:
+    duplicates = duplicates_across(thumbnails, _shown(trials, "train"), _shown(trials, "test"))
+    if not duplicates:
+        return []
+    train, test = next(iter(duplicates.items()))
+    copies = counted(
+        len(duplicates),
+        "training image is a copy or near copy of a test image",
+        "training images are copies or near copies of test images",
+    )
+    outcome = (
+        "That inflates the scores."
+        if trials.overlap_allowed
+        else "Training leaves them out, unless you give `allow_overlap`."
+    )
+    return [f"{copies}, such as {trials.names[train]} of {trials.names[test]}. {outcome}"]
 
 
-def summarise(folder: Path, account: Account, simulated: bool = False) -> Summary:
+def _shown(trials: Trials, split: str) -> list[int]:
+    """The stimuli of that split."""
+    stimuli = {s for s, own in zip(trials.stimulus, trials.split, strict=True) if own == split}
+    return sorted(stimuli - {NO_IMAGE})
+
+
+def _save_preview(dataset: Dataset, path: Path) -> None:
+    """A contact sheet of the first and last trials."""
+    trials = dataset.trials
+    every = range(len(trials.split))
+    previewed = sorted({*every[:24], *every[-8:]})
+    names = dict(enumerate(trials.names)) | {NO_IMAGE: "no image"}
+    captions = []
+    for trial, row in zip(previewed, trials.rows_of(previewed), strict=True):
+        stimulus = trials.stimulus[trial]
+        captions.append((stimulus, f"row {row}, {trials.split[trial]}\n{names[stimulus]}"))
+    contact_sheet(dataset.images, captions, path)
+
+
+def summarise(folder: Path, account: Account, simulated: bool = False) -> DatasetSummary:
+    """Of the dataset in `folder`, to which it adds `preview.png` and `dropped.json`."""
     dataset = Dataset.open(folder)
     trials, rois = dataset.trials, dataset.voxels.rois
+    _save_preview(dataset, folder / "preview.png")
+    rows = {cause: numbers for cause, numbers in account.rows.items() if numbers}
+    voxels = {cause: ids for cause, ids in account.voxels.items() if ids}
+    (folder / "dropped.json").write_text(json.dumps({"rows": rows, "voxels": voxels}))
     counts = Counter(trials.split)
-    shown = {
-        side: sorted(
-            {s for s, own in zip(trials.stimulus, trials.split, strict=True) if own == side}
-            - {NO_IMAGE}
-        )
-        for side in ("train", "test")
-    }
-    thumbnails = read_thumbnails(folder)
-    warnings = check_pairing(folder, dataset, thumbnails)
-    if duplicates := duplicates_across(thumbnails, shown["train"], shown["test"]):
-        train, test = (trials.names[stimulus] for stimulus in next(iter(duplicates.items())))
-        outcome = (
-            "That inflates the scores."
-            if trials.overlap_allowed
-            else "Training leaves them out, unless you give `allow_overlap`."
-        )
-        copies = counted(
-            len(duplicates),
-            "training image is a copy or near copy of a test image",
-            "training images are copies or near copies of test images",
-        )
-        warnings.append(f"{copies}, such as {train} of {test}. {outcome}")
-    rows = sorted({*range(min(24, len(trials.split))), *range(len(trials.split))[-8:]})
-    names = dict(enumerate(trials.names)) | {NO_IMAGE: "no image"}
-    captions = [
-        (s, f"row {listed}, {trials.split[row]}\n{names[s]}")
-        for row, listed in zip(rows, trials.rows_of(rows), strict=True)
-        for s in [trials.stimulus[row]]
-    ]
-    contact_sheet(dataset.images, captions, folder / "preview.png")
     repeats = Counter(s for s in trials.stimulus if s != NO_IMAGE).values()
-    return {
-        "simulated": simulated,
-        "trials": len(trials.split),
-        "voxels": len(dataset.voxels.ids),
-        "space": dataset.voxels.space,
-        "stimuli": len(trials.names),
-        "image_size": dataset.images.shape[1] if trials.names else None,
-        "train_trials": counts["train"],
-        "validation_trials": len(resolve_split(trials, Selection()).validation),
-        "validation_is_cut_from_training": not counts["validation"],
-        "test_trials": counts["test"],
-        "test_stimuli": len(shown["test"]),
-        "trials_without_image": trials.stimulus.count(NO_IMAGE),
-        "repeats": [min(repeats, default=0), max(repeats, default=0)],
-        "sessions": account.sessions or len(set(trials.session or [])),
-        "sessions_corrected": bool(trials.session),
-        "runs": len(set(trials.run or [])),
-        "categories": len(set(trials.category or [])),
-        "session_scaled": dataset.voxels.session_scaled,
-        "rois": {name: len(columns) for name, columns in rois.items()},
-        "areas": {
+    thumbnails = read_thumbnails(folder)
+    return DatasetSummary(
+        simulated=simulated,
+        trials=len(trials.split),
+        voxels=len(dataset.voxels.ids),
+        space=dataset.voxels.space,
+        stimuli=len(trials.names),
+        image_size=dataset.images.shape[1] if trials.names else None,
+        train_trials=counts["train"],
+        validation_trials=len(resolve_split(trials, Selection()).validation),
+        validation_is_cut_from_training=not counts["validation"],
+        test_trials=counts["test"],
+        test_stimuli=len(_shown(trials, "test")),
+        trials_without_image=trials.stimulus.count(NO_IMAGE),
+        repeats=(min(repeats, default=0), max(repeats, default=0)),
+        sessions=account.sessions or len(set(trials.session or [])),
+        sessions_corrected=bool(trials.session),
+        runs=len(set(trials.run or [])),
+        categories=len(set(trials.category or [])),
+        session_scaled=dataset.voxels.session_scaled,
+        rois={name: len(columns) for name, columns in rois.items()},
+        areas={
             name: f"{area}, {'early' if area in EARLY else 'higher'}"
             for name in rois
             if (area := area_of(name))
         },
-        **_losses(folder, account),
-        "unused": account.unused,
-        "notes": account.notes,
-        "warnings": warnings,
-    }
+        dropped=dict.fromkeys(VOXEL_CAUSES + ROW_CAUSES, 0)
+        | {cause: len(numbers) for cause, numbers in (rows | voxels).items()},
+        dropped_rows={cause: numbers[:LISTED] for cause, numbers in rows.items()},
+        dropped_voxels={cause: ids[:LISTED] for cause, ids in voxels.items()},
+        unused=account.unused,
+        notes=account.notes,
+        warnings=check_pairing(folder, dataset, thumbnails) + _check_duplicates(trials, thumbnails),
+    )

@@ -2,6 +2,7 @@
 
 from voxelsight.planning.catalogue.step import Slot, Step
 from voxelsight.schemas import options as o
+from voxelsight.schemas.summaries.data import DatasetSummary, ImageSetSummary
 
 FILES = Slot(("file",), many=True)
 SOME_FILES = Slot(("file",), required=False, many=True)
@@ -18,6 +19,7 @@ DATA_STEPS = {
             "mask": Slot(("file",), required=False),
             "rois": SOME_FILES,
         },
+        DatasetSummary,
         queue="short",
         version=3,
         format=2,
@@ -27,6 +29,7 @@ DATA_STEPS = {
         "voxelsight_data.steps:import_images",
         o.ImageSetOptions,
         {"files": FILES},
+        ImageSetSummary,
         queue="short",
         version=2,
     ),
@@ -38,13 +41,18 @@ DATA_STEPS = {
         queue="short",
     ),
     "draw-images": Step(
-        "image-set", "voxelsight_data.steps:draw_images", o.DrawOptions, queue="short"
+        "image-set",
+        "voxelsight_data.steps:draw_images",
+        o.DrawOptions,
+        summary=ImageSetSummary,
+        queue="short",
     ),
     "simulate": Step(
         "dataset",
         "voxelsight_data.steps:simulate_subject",
         o.SimulateOptions,
         {"images": Slot(("image-set",), required=False)},
+        DatasetSummary,
         queue="short",
         version=2,
     ),

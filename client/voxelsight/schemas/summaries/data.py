@@ -1,0 +1,65 @@
+"""The summaries of datasets and image sets."""
+
+from pydantic import BaseModel, Field
+
+from voxelsight.schemas.summaries import StepSummary
+
+
+def _is_absent(value: object) -> bool:
+    return value is None
+
+
+class FileRecord(BaseModel):
+    """One of the files that an import was given."""
+
+    name: str
+    sha256: str
+
+
+class ImportSummary(StepSummary):
+    """Of a step that may have taken in files. What a step does not record is None."""
+
+    files: list[FileRecord] | None = Field(None, exclude_if=_is_absent)
+    unused: list[str] | None = Field(
+        None, exclude_if=_is_absent, description="Columns, arrays and files that played no part."
+    )
+
+
+class ImageSetSummary(ImportSummary):
+    """Of images without responses."""
+
+    images: int
+    image_size: int = Field(description="The side at which they are stored, in pixels.")
+    notes: list[str] | None = Field(
+        None, exclude_if=_is_absent, description="What the import inferred."
+    )
+
+
+class DatasetSummary(ImportSummary):
+    """Of one subject's trials."""
+
+    simulated: bool
+    trials: int
+    voxels: int
+    space: str = Field(description="What its voxels are counted in: columns, or a grid's cells.")
+    stimuli: int
+    image_size: int | None = Field(description="The stimuli's side in pixels, if there are any.")
+    train_trials: int
+    validation_trials: int
+    validation_is_cut_from_training: bool = Field(description="If so, `train_trials` has them.")
+    test_trials: int
+    test_stimuli: int
+    trials_without_image: int
+    repeats: tuple[int, int] = Field(description="The fewest and most showings of a stimulus.")
+    sessions: int
+    sessions_corrected: bool = Field(True, description="Models correct each one's offset and gain.")
+    runs: int
+    categories: int
+    session_scaled: bool = Field(description="It holds z-scores within sessions.")
+    rois: dict[str, int] = Field(description="The voxels in each region.")
+    areas: dict[str, str] = Field(description="The visual area that each region counts as.")
+    dropped: dict[str, int] = Field(description="Dropped rows and voxels, counted by cause.")
+    dropped_rows: dict[str, list[int]] = Field({}, description="The first of them, by cause.")
+    dropped_voxels: dict[str, list[int]] = Field({}, description="The first of them, by cause.")
+    notes: list[str] = Field(description="What the import inferred.")
+    warnings: list[str]
