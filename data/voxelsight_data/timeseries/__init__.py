@@ -1,0 +1,1 @@
+"""Responses to single trials, from runs of fMRI and their events."""
