@@ -6,8 +6,8 @@ from typing import Any
 
 from benchmarks.memory import peak_memory, reset_peak_memory
 from voxelsight.planning.catalogue.step import Step
+from voxelsight.planning.plan_runner import PlanRunner
 from voxelsight.schemas.steps import StepContext, Summary
-from voxelsight_models.checks.plans import PlanRunner
 
 
 class Direct(PlanRunner):

@@ -21,8 +21,8 @@ from benchmarks import biggan, training
 from benchmarks.seeded import add_seeded
 from voxelsight.cli.display import report_lines
 from voxelsight.home import weights_file
+from voxelsight.planning.plan_runner import PlanRunner
 from voxelsight.schemas.errors import Stopped
-from voxelsight_models.checks.plans import PlanRunner
 from voxelsight_models.checks.suite import run_checks
 from voxelsight_models.pretrained import weights
 from voxelsight_models.training.compute import best_compute

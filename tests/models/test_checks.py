@@ -12,10 +12,10 @@ from benchmarks.seeded import add_seeded
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models import faults
 from tests.models.pretend_gpu import pretend_gpu
+from voxelsight.planning.plan_runner import PlanRunner
 from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.errors import Stopped
 from voxelsight_models.checks import numerics, pretrained, suite, timing, training
-from voxelsight_models.checks.plans import PlanRunner
 from voxelsight_models.pretrained import backbones, weights
 from voxelsight_models.priors import biggan, layers
 from voxelsight_models.steps import ridge

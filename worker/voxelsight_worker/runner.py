@@ -149,7 +149,9 @@ def main() -> None:
     threading.Thread(target=link.listen, daemon=True).start()
     while True:
         if (message := link.inbox.get())["type"] == "prepare":
-            resolve(STEPS["reconstruct"].function)
+            for step in STEPS.values():
+                if step.preloaded:
+                    resolve(step.function)
         else:
             start = time.monotonic()
             watch = Watch(message.get("no_fast_paths"), link.using)

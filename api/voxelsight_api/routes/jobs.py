@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
+from voxelsight.planning.catalogue.steps import CONCLUSIONS, STUDIES
 from voxelsight.planning.experiments import Plan
 from voxelsight.schemas.resources import (
     UNFINISHED,
@@ -45,7 +46,7 @@ async def _jobs(store: Stored, caller: Caller) -> Jobs:
 
 
 async def _experiments(store: Stored, caller: Caller) -> Jobs:
-    return Jobs(store, caller.project, "experiment", tables.Job.kind.in_(["report", "compare"]))
+    return Jobs(store, caller.project, "experiment", tables.Job.kind.in_(CONCLUSIONS))
 
 
 async def _wait(
@@ -179,7 +180,7 @@ async def list_steps(
 ) -> list[Job]:
     """Every job that this one needs, or those in `state`, oldest first, and then itself."""
     job = await run_in_threadpool(jobs.row, ref)
-    async with large_work if job.kind == "compare" and state != "running" else nullcontext():
+    async with large_work if job.kind in STUDIES and state != "running" else nullcontext():
         return await run_in_threadpool(jobs.steps, job.id, state)
 
 

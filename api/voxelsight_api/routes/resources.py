@@ -59,7 +59,7 @@ def _router(makes: str) -> APIRouter:
 
         @router.get("/{ref}/export", response_class=StreamingResponse)
         def export_model(ref: Ref, jobs: Jobs = made) -> StreamingResponse:
-            """The model and its parts as one file, for an `import-model` job elsewhere."""
+            """The model and its parts as one file, for importing elsewhere."""
             job = jobs.row(ref)
             return StreamingResponse(
                 transfer.reporting_damage(jobs.store, export.archive(jobs.store, job)),

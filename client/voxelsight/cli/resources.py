@@ -8,6 +8,7 @@ from voxelsight.cli import display, values
 from voxelsight.cli.experiments import follow
 from voxelsight.http import folders
 from voxelsight.http.client import Client, route
+from voxelsight.planning.catalogue.steps import CONCLUSIONS
 from voxelsight.schemas.errors import JobFailed
 from voxelsight.schemas.resources import Job
 from voxelsight.schemas.summaries.data import DatasetSummary
@@ -34,7 +35,7 @@ def _show(arguments: Namespace, item: dict[str, Any]) -> None:
     )
     if item.get("summary") and item["makes"] == "dataset":
         lines += ["", *display.dataset_lines(DatasetSummary(**item["summary"]))]
-    if item.get("summary") and item["kind"] in ("report", "compare"):
+    if item.get("summary") and item["kind"] in CONCLUSIONS:
         lines += ["", *display.report_lines(item["summary"])]
     display.answer(arguments, item, lines)
 

@@ -13,8 +13,9 @@ from voxelsight.http import downloads, folders, uploads
 from voxelsight.http.connection import Busy, Connection
 from voxelsight.http.progress import Notices, job_bars, transfer_bar
 from voxelsight.http.uploads import Data
-from voxelsight.planning.catalogue.steps import STEPS
+from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, STEPS, STUDIES
 from voxelsight.schemas.errors import InputError, JobFailed, VoxelsightError
+from voxelsight.schemas.model_export import MANIFEST
 from voxelsight.schemas.resources import UNFINISHED, DefaultPreset, Event, Job
 
 if TYPE_CHECKING:
@@ -130,7 +131,7 @@ class Client:
 
     def _steps(self, job: Job) -> list[Job]:
         """Those that `job` waits for. It warns if a CPU has taken one since their submission."""
-        params = {"state": "running"} if job.kind == "compare" else {}  # a study has thousands
+        params = {"state": "running"} if job.kind in STUDIES else {}  # a study has thousands
         found = self.request("GET", route("jobs", job, "/steps"), start=False, params=params)
         steps = [Job(**step) for step in found]
         if running := {step.id for step in steps if step.state == "running"}:
@@ -275,7 +276,7 @@ class Client:
         """New trials through a stored model. `data` is as for `dataset`."""
         stored = Job(**self.request("GET", route("models", model)))
         summary = stored.summary or {}
-        about = summary["summary"] if stored.kind == "import-model" else summary
+        about = summary["summary"] if stored.kind in MODEL_IMPORTS else summary
         expected = {"space": about.get("space")}
         dataset = self.dataset(responses, new_trials=True, **expected | data)
         pictures = self.submit(
@@ -308,6 +309,13 @@ class Client:
         downloads.fetch_export(self.connection, route("models", model, "/export"), target)
 
     def import_model(self, file: str | Path, name: str | None = None) -> Job:
+        """What `export_model` wrote, or a folder that the library saved, or a zip of that."""
+        path = Path(file).expanduser()
+        if path.is_dir() and not (path / MANIFEST).is_file():  # then none of it leaves the machine
+            raise InputError(
+                f"The folder {path} is not a saved model: it has no {MANIFEST}.\n"
+                "Give the folder that a model's `save` wrote."
+            )
         return self.wait(self.submit("import-model", {"file": self.upload(file)}, name=name))
 
     def delete(self, ref: Ref, cascade: bool = False) -> None:

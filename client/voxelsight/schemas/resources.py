@@ -193,15 +193,3 @@ class Problem(BaseModel):
     status: int
     detail: str
     dependents: list[str] | None = None
-
-
-class ExportedModel(Options):
-    """The manifest in an exported model's file, which also gives its `format` at the top."""
-
-    kind: str
-    name: str
-    key: str
-    seed: int
-    options: dict[str, Any]
-    summary: dict[str, Any]
-    parts: dict[Slug, list["ExportedModel"]]

@@ -3,7 +3,7 @@
 import json
 import time
 
-from voxelsight_models.checks.plans import PlanRunner
+from voxelsight.planning.plan_runner import PlanRunner
 from voxelsight_models.training.compute import Compute
 from voxelsight_models.training.fallbacks import Disagreement
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from voxelsight.planning.experiments import METHODS
+from voxelsight.planning.plan_runner import PlanRunner
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_models.checks import methods, numerics, pretrained, training
 from voxelsight_models.checks.comparing import Skipped
-from voxelsight_models.checks.plans import PlanRunner
 from voxelsight_models.pretrained import weights
 from voxelsight_models.training.compute import Compute, best_compute
 from voxelsight_models.training.fallbacks import Disagreement, Watch, describe, watching

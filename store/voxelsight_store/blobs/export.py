@@ -1,4 +1,4 @@
-"""A model and all of its parts as one tar file, which `import-model` reads."""
+"""A model and all of its parts as one tar file, for another service or the library."""
 
 import hashlib
 import json
@@ -6,11 +6,11 @@ import tarfile
 from collections.abc import Iterator
 from typing import Any
 
-from voxelsight.schemas.model_export import CHECKSUMS, EXPORT_FORMAT, MANIFEST
+from voxelsight.schemas.model_export import CHECKSUMS, EXPORT_FORMAT, MANIFEST, part_folder
 from voxelsight_store.blobs.checksums import StoredFile, check_ahead, read_checked, stored_outputs
 from voxelsight_store.blobs.objects import Objects
 from voxelsight_store.db.tables import Job
-from voxelsight_store.jobs.dependencies import Part, part_folder, unfold
+from voxelsight_store.jobs.dependencies import Part, unfold
 from voxelsight_store.store import Store
 
 Members = dict[str, StoredFile]  # by name in the archive
@@ -22,7 +22,7 @@ def _collect(part: Part, folder: str, members: Members) -> dict[str, Any]:
             members[folder + name.removeprefix(part.folder)] = stored
     parts = {
         slot: [
-            _collect(inner, part_folder(folder, slot, i), members) for i, inner in enumerate(own)
+            _collect(inner, folder + part_folder(slot, i), members) for i, inner in enumerate(own)
         ]
         for slot, own in part.parts.items()
     }

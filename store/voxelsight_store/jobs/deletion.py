@@ -16,7 +16,7 @@ from voxelsight_store.db.tables import Edge, File, Job, Upload
 from voxelsight_store.errors import Refusal
 from voxelsight_store.jobs import states
 from voxelsight_store.jobs.graph import is_tolerant, walk
-from voxelsight_store.jobs.shared_generators import spare_shared_generators
+from voxelsight_store.jobs.shared_jobs import spare_shared_jobs
 from voxelsight_store.store import Store
 
 
@@ -105,7 +105,7 @@ class _Rows:
         roots = [self.target.id]
         if self.cascade:
             roots += [job.id for job in _earlier_tries(session, self.target)]
-        spare_shared_generators(self.store, session, roots, self.cascade)
+        spare_shared_jobs(self.store, session, roots, self.cascade)
         dependents = select(Job.id).where(Job.id.in_(walk(roots, upstream=False)))
         # Jobs are newer than their inputs, but for a study's comparison.
         ids = session.scalars(dependents.order_by(is_tolerant().desc(), Job.number.desc())).all()

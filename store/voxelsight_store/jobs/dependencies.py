@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from voxelsight.planning.catalogue.steps import STEPS
+from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, STEPS
+from voxelsight.schemas.model_export import part_folder
 from voxelsight_store.db.tables import Job
 
 ABOUT = ("kind", "name", "key", "seed", "options", "summary")
@@ -20,14 +21,11 @@ class Part:
     parts: dict[str, list["Part"]]
 
 
-def part_folder(folder: str, slot: str, place: int) -> str:
-    """Where an exported model keeps a part, and so where an imported one does."""
-    return f"{folder}parts/{slot}/{place}/"
-
-
 def _imported(job: Job, folder: str, manifest: dict[str, Any]) -> Part:
     parts = {
-        slot: [_imported(job, part_folder(folder, slot, i), part) for i, part in enumerate(members)]
+        slot: [
+            _imported(job, folder + part_folder(slot, i), part) for i, part in enumerate(members)
+        ]
         for slot, members in manifest["parts"].items()
     }
     return Part(job, folder, {name: manifest[name] for name in ABOUT}, parts)
@@ -36,7 +34,7 @@ def _imported(job: Job, folder: str, manifest: dict[str, Any]) -> Part:
 def unfold(session: Session, job_id: str) -> Part:
     whole = undefer(Job.summary), undefer(Job.files), undefer(Job.checksums)
     job = session.scalars(select(Job).where(Job.id == job_id).options(*whole)).one()
-    if job.kind == "import-model":
+    if job.kind in MODEL_IMPORTS:
         return _imported(job, "", job.summary or {})
     parts = {
         slot: [unfold(session, part) for part in ids]

@@ -1,32 +1,25 @@
-"""Resolving plans: what their inputs refer to, and the key by which equal steps are known."""
+"""Resolving plans: what their inputs refer to, and which of their steps are the same."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from voxelsight.planning.catalogue.step import Slot
-from voxelsight.planning.catalogue.steps import step_of
+from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, step_of
 from voxelsight.planning.experiments import METHODS, Plan
+from voxelsight.planning.keys import InputKey, KeyMaker, selection_of
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.regions import names_for
-from voxelsight.schemas.selection import Selection, Trials, stimuli_by_split
+from voxelsight.schemas.selection import Selection, Trials
 from voxelsight_store.db import selections
 from voxelsight_store.db.lookup import find
 from voxelsight_store.db.tables import File, Job
 from voxelsight_store.errors import Refusal
 from voxelsight_store.jobs import damage
 from voxelsight_store.store import Store
-
-NO_SELECTION = Selection()
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 @lru_cache(16)
@@ -40,13 +33,7 @@ def trials_of(store: Store, dataset: Job) -> Trials:
 
 def kind_of(job: Job) -> str:
     """The step that made it, which for an imported model ran elsewhere."""
-    return str(job.summary["kind"]) if job.kind == "import-model" and job.summary else job.kind
-
-
-def images_seen(trials: Trials, selection: Selection, extra: bool) -> list[list[str]]:
-    """A generator on extra images avoids every stimulus. Without any, the split matters."""
-    sides = [range(len(trials.hashes))] if extra else stimuli_by_split(trials, selection).values()
-    return [sorted(trials.hashes[stimulus] for stimulus in side) for side in sides]
+    return str(job.summary["kind"]) if job.kind in MODEL_IMPORTS and job.summary else job.kind
 
 
 def _makes(slot: Slot) -> set[str]:
@@ -105,8 +92,8 @@ class Resolver:
         self._by_plan: dict[Plan, Draft] = {}
         self._by_key: dict[str, Draft] = {}
         self._stored: dict[tuple[str, Slot], Source] = {}
-        self._selections: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
-        self._seen: dict[tuple[str, str, bool], str] = {}
+        self._packed_selections: dict[int, dict[str, Any]] = {}
+        self._keys = KeyMaker(partial(_read_trials, store))
 
     def _input(self, source: Plan | str, name: str, slot: Slot) -> Source:
         if isinstance(source, Plan):
@@ -131,7 +118,7 @@ class Resolver:
         )
         if job.state in ("failed", "cancelled"):
             raise Refusal(409, f"The input {job.id} ({job.kind}) has {job.state}. Submit it again.")
-        if job.kind == "import-model" and job.state != "succeeded":
+        if job.kind in MODEL_IMPORTS and job.state != "succeeded":
             raise Refusal(
                 409, f"What kind of model {job.id} is shows once it is imported. Wait for that."
             )
@@ -162,48 +149,32 @@ class Resolver:
                 found[name] = [self._input(source, name, slot) for source in sources]
         return found
 
-    def _selection(self, selection: Selection) -> tuple[dict[str, Any], dict[str, Any]]:
-        """For a key, and for a row."""
-        if id(selection) not in self._selections:
-            plain = selection.model_dump()
-            self._selections[id(selection)] = plain, selections.pack(plain)
-        return self._selections[id(selection)]
+    def _packed(self, selection: Selection) -> dict[str, Any]:
+        if id(selection) not in self._packed_selections:
+            self._packed_selections[id(selection)] = selections.pack(self._keys.dump(selection))
+        return self._packed_selections[id(selection)]
 
-    def _images_digest(self, dataset: Job, selection: Selection, extra: bool) -> str:
-        case = dataset.id, "" if extra else selection.model_dump_json(exclude={"regions"}), extra
-        if case not in self._seen:
-            self._seen[case] = digest(images_seen(trials_of(self.store, dataset), selection, extra))
-        return self._seen[case]
-
-    def _key(
-        self, plan: Plan, options: dict[str, Any], inputs: Inputs, selection: Selection
-    ) -> str:
-        keys: dict[str, Any] = {
-            name: [[row.name, row.sha256] if isinstance(row, File) else row.key for row in rows]
+    def _key(self, plan: Plan, options: dict[str, Any], inputs: Inputs) -> str:
+        input_keys: dict[str, list[InputKey]] = {
+            name: [(row.name, row.sha256) if isinstance(row, File) else row.key for row in rows]
             for name, rows in inputs.items()
         }
-        keys["selection"], _ = self._selection(selection)
-        datasets = [
-            row
+        made_datasets = [
+            row.id
             for row in inputs.get("dataset", [])
             if isinstance(row, Job) and row.state == "succeeded"
         ]
-        if plan.kind == "train-generator" and 0 < len(datasets) == len(inputs.get("dataset", [])):
-            # It sees a subject's images and nothing else, so subjects who saw the same share it.
-            extra = "images" in inputs and options["extra_images"] != 0
-            keys["dataset"] = sorted({self._images_digest(d, selection, extra) for d in datasets})
-            del keys["selection"]
-        return digest([plan.kind, step_of(plan.kind).version, options, plan.seed, keys])
+        return self._keys.key(plan, options, input_keys, made_datasets)
 
     def draft(self, plan: Plan) -> Draft:
+        """The plan with its inputs looked up and checked. Equal steps get the same draft."""
         if plan not in self._by_plan:
             inputs, options = self._inputs(plan), plan.options.model_dump()
-            selection = plan.selection if "dataset" in inputs else NO_SELECTION
-            key = self._key(plan, options, inputs, selection)
+            key = self._key(plan, options, inputs)
             if key not in self._by_key:
+                selection = selection_of(plan)
                 _check_regions(selection, inputs)
-                _, packed = self._selection(selection)
-                self._by_key[key] = Draft(plan, key, options, packed, inputs)
+                self._by_key[key] = Draft(plan, key, options, self._packed(selection), inputs)
             self._by_plan[plan] = self._by_key[key]
         return self._by_plan[plan]
 

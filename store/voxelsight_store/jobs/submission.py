@@ -6,8 +6,9 @@ from typing import Any
 from sqlalchemy import Row, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
-from voxelsight.planning.catalogue.steps import step_of
+from voxelsight.planning.catalogue.steps import STUDIES, step_of
 from voxelsight.planning.experiments import Plan
+from voxelsight.planning.keys import digest
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import UNFINISHED, Failure, PlannedJob
 from voxelsight_store.db import database
@@ -15,7 +16,7 @@ from voxelsight_store.db.slices import IDS_AT_ONCE, in_slices
 from voxelsight_store.db.tables import LIVE, Edge, File, Job, Naming, Project, now
 from voxelsight_store.errors import Refusal
 from voxelsight_store.jobs import dispatch, graph, states
-from voxelsight_store.jobs.drafts import Draft, Source, digest, resolve, with_sources
+from voxelsight_store.jobs.drafts import Draft, Source, resolve, with_sources
 from voxelsight_store.jobs.graph import SUBMITTING
 from voxelsight_store.store import Store, new_id
 
@@ -163,7 +164,7 @@ class StudySubmission(Submission):
             job.key = digest([job.key, job.id])
             session.flush()
             job = None
-        job_id = job.id if job else new_id("result")
+        job_id = job.id if job else new_id(step_of(self.last.plan.kind).makes)
         if job is None:
             self._insert(session, [(self.last, job_id, {})], job_id)
         job = self.mark_requested(session, job_id)
@@ -245,7 +246,7 @@ def fail_interrupted(store: Store) -> None:
 
 def submit(store: Store, project: str, plan: Plan) -> Job:
     last = resolve(store, project, plan)
-    if step_of(plan.kind).tolerant:
+    if plan.kind in STUDIES:
         job = _submit_study(store, project, last)
     else:
         submission = Submission(store, project, last)
@@ -266,7 +267,7 @@ def rehearse(store: Store, project: str, plan: Plan) -> list[PlannedJob]:
     drafts = with_sources([last])
     with store.sessions() as session:
         live = _live(session, project, drafts)
-        if step_of(plan.kind).tolerant and last.key in live:
+        if plan.kind in STUDIES and last.key in live:
             study = session.scalars(select(Job).where(Job.id == live[last.key].id)).one()
             if _lacks_experiments(session, study):
                 del live[last.key]

@@ -39,6 +39,7 @@ DATA_STEPS = {
         o.Options,
         {"file": Slot(("file",))},
         queue="short",
+        stands_for_export=True,
     ),
     "draw-images": Step(
         "image-set",

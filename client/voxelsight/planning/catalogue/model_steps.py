@@ -1,6 +1,6 @@
 """The steps that fit models."""
 
-from voxelsight.planning.catalogue.step import DATASET, Slot, Step
+from voxelsight.planning.catalogue.step import DATASET, SharedByImages, Slot, Step
 from voxelsight.schemas import options as o
 from voxelsight.schemas.summaries import models as s
 
@@ -28,6 +28,7 @@ MODEL_STEPS = {
         {"dataset": Slot(("dataset",), required=False, many=True), "images": IMAGE_SETS},
         s.GeneratorSummary,
         group="generator",
+        sharing=SharedByImages(slot="images", limit="extra_images"),
         version=2,
         format=2,
     ),

@@ -12,6 +12,7 @@ RESULT_STEPS = {
         {"dataset": DATASET, "model": Slot(("method",))},
         s.ReconstructionSummary,
         group="reconstruct",
+        preloaded=True,
         queue="short",
         version=2,
     ),
@@ -34,6 +35,7 @@ RESULT_STEPS = {
             "floor": Slot(("reconstruct",), required=False),
         },
         group="report",
+        concludes="experiment",
         queue="short",
         version=2,
         format=2,
@@ -45,5 +47,6 @@ RESULT_STEPS = {
         {"reports": Slot(("report",), many=True)},
         version=2,
         tolerant=True,
+        concludes="study",
     ),
 }

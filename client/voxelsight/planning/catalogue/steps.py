@@ -13,9 +13,15 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.steps import Artifact, StepContext, Summary
 
 STEPS = DATA_STEPS | MODEL_STEPS | RESULT_STEPS
+# The kinds of step that have each rule.
+MODEL_IMPORTS = [kind for kind, step in STEPS.items() if step.stands_for_export]
+SHARING = {kind: step.sharing for kind, step in STEPS.items() if step.sharing}
+CONCLUSIONS = [kind for kind, step in STEPS.items() if step.concludes]
+STUDIES = [kind for kind, step in STEPS.items() if step.concludes == "study"]
 
 
 def step_of(kind: str) -> Step:
+    """The catalogue's entry, for a kind that a user may have typed."""
     if kind not in STEPS:
         raise InputError(f"There is no step called {kind}. Choose from {', '.join(STEPS)}.")
     return STEPS[kind]
