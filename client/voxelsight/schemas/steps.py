@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from voxelsight.schemas.errors import Stopped
+from voxelsight.schemas.options import Options
 from voxelsight.schemas.selection import Selection
 from voxelsight.schemas.summaries import StepSummary
 
 OptionsT = TypeVar("OptionsT", covariant=True)
+KnownOptionsT = TypeVar("KnownOptionsT", bound=Options)
 SummaryT = TypeVar("SummaryT", bound=StepSummary)
 Summary = dict[str, Any]
 
@@ -48,6 +50,9 @@ class Artifact:
     summary: Summary = field(default_factory=dict)
     dependencies: dict[str, list["Artifact"]] = field(default_factory=dict)  # inputs still needed
     failure: dict[str, Any] | None = None  # why it made nothing; only a tolerant step is given such
+
+    def options_as(self, kind: type[KnownOptionsT]) -> KnownOptionsT:
+        return kind.model_validate(self.options)
 
     def summary_as(self, kind: type[SummaryT]) -> SummaryT:
         return kind.model_validate(self.summary)
