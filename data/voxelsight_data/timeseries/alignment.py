@@ -1,0 +1,107 @@
+"""Whether the events would fit the runs better at another time.
+
+One regressor for all trials, with the canonical shape, is fitted at every shift.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from voxelsight_data.dataset import Array
+from voxelsight_data.timeseries.design import CANONICAL, Design
+from voxelsight_data.timeseries.noise import Noise
+from voxelsight_data.timeseries.responses import Alignment
+from voxelsight_data.timeseries.staging import StagedRun, cosines
+
+SHIFTS = np.arange(-24.0, 25.0)  # seconds
+UNSHIFTED = len(SHIFTS) // 2
+TOLERATED = 3.0  # seconds: healthy responses peak up to this far from the canonical shape's
+CLEAR = 4.5  # the z that the best voxels, or a run's weighted mean, must reach
+BAND = 21  # coefficients over which a voxel's noise is taken to be equally strong
+
+
+class ShiftedTrials:
+    """One run's regressor for all trials, at every shift, whitened."""
+
+    def __init__(self, run: StagedRun, design: Design, noise: Noise) -> None:
+        fine = np.arange(run.times[0] + SHIFTS[0], run.times[-1] + SHIFTS[-1] + 0.25, 0.25)
+        course = design.regressors(run.events, fine, np.array([CANONICAL]))[0] @ run.events.is_trial
+        shifted = np.interp(run.times - SHIFTS[:, None], fine, course)
+        self.noise = noise
+        self.regressors = noise.whiten(cosines(shifted, 1)).astype(np.float32)
+        power = np.square(self.regressors)
+        self.bands = ndimage.uniform_filter1d(power, BAND, axis=1, mode="reflect")
+        self.overlap = (self.bands * power).sum(1) / (power.sum(1) ** 2 + 1e-30)
+
+    def scores(self, rows: Array) -> tuple[Array, Array]:
+        """Each voxel's product with each regressor (voxels, shifts), and that one's variance.
+
+        The variance comes from the voxel's own power at the regressor's frequencies, so it holds
+        whatever the noise's spectrum is.
+        """
+        whitened = self.noise.whiten(rows)
+        products, variances = whitened @ self.regressors.T, np.square(whitened) @ self.bands.T
+        return products, np.maximum(variances - self.overlap * products**2, variances / 4)
+
+
+def _peak(fit: Array) -> float:
+    """The shift at the top of a parabola through the best of `fit` (shifts,) and its neighbours."""
+    best = int(fit.argmax())
+    if best in (0, len(fit) - 1):
+        return float(SHIFTS[best])
+    before, top, after = fit[best - 1 : best + 2]
+    return round(float(SHIFTS[best] + (after - before) / (4 * top - 2 * before - 2 * after)), 1)
+
+
+class ShiftScan:
+    """Every voxel's mean response at every shift, summed over runs."""
+
+    def __init__(self, voxels: int) -> None:
+        self.products, self.variances = np.zeros((2, voxels, len(SHIFTS)), np.float32)
+
+    def add(self, voxels: slice, rows: Array, trials: ShiftedTrials) -> None:
+        products, variances = trials.scores(rows)
+        self.products[voxels] += products
+        self.variances[voxels] += variances
+
+    def finish(self) -> None:
+        self.z = self.products / np.sqrt(self.variances + 1e-30)
+        self.rising = np.square((self.z - 2).clip(0)).sum(0, dtype=float)
+        self.falling = np.square((-self.z - 2).clip(0)).sum(0, dtype=float)
+        # Most responses rise, which tells a periodic design from its opposite phase.
+        self.fit = self.rising + self.falling / 4
+        self.best = int(self.fit.argmax())
+
+    def strength(self) -> Array:
+        """How much each voxel responds, at the onsets as given or at the best shift."""
+        return np.asarray(np.abs(self.z[:, [UNSHIFTED, self.best]]).max(1))
+
+    def alignment(self) -> Alignment:
+        strongest = np.sort(np.abs(self.z[:, self.best]))[-max(len(self.z) // 500, 3) :]
+        if strongest.mean() < CLEAR:
+            return Alignment(None, False)
+        either, near = self.rising + self.falling, np.abs(SHIFTS) <= 1
+        shift = _peak(self.fit)
+        better = either[self.best] > 1.2 * either[near].max()
+        if abs(shift) >= TOLERATED and not better:  # a periodic design fits at many shifts
+            return Alignment(_peak(np.where(np.abs(SHIFTS) <= TOLERATED, self.fit, 0)), False)
+        return Alignment(shift, abs(shift) >= TOLERATED)
+
+    def course(self, voxels: slice, rows: Array, trials: ShiftedTrials) -> Array:
+        """These voxels' part of a run's mean (coefficients,), weighted by the other runs alone."""
+        products, variances = trials.scores(rows)
+        others = self.products[voxels, self.best] - products[:, self.best]
+        variance = (self.variances[voxels, self.best] - variances[:, self.best]).clip(0) + 1e-30
+        weights = np.where(others**2 > 4 * variance, others / variance, 0) * (variance > 1e-20)
+        return np.asarray(weights.astype(np.float32) @ rows)
+
+
+def run_alignment(course: Array, trials: ShiftedTrials) -> Alignment:
+    """From the run's mean over the voxels that respond in the other runs."""
+    products, variances = trials.scores(course[None] / (np.abs(course).max() + 1e-30))
+    z = (products / np.sqrt(variances + 1e-30))[0].clip(0)
+    if z.max() < CLEAR:
+        return Alignment(None, False)
+    shift, near = _peak(z), np.abs(SHIFTS) <= 1
+    if abs(shift) >= TOLERATED and z.max() ** 2 < 1.2 * z[near].max() ** 2 + 9:
+        return Alignment(_peak(np.where(np.abs(SHIFTS) <= TOLERATED, z, 0)), False)
+    return Alignment(shift, abs(shift) >= TOLERATED)

@@ -1,0 +1,254 @@
+"""One response for each trial and voxel, from runs and their events.
+
+The runs are read once and staged on disk. Four passes over them follow, each a run and a block of
+voxels at a time: for the noise pool, the noise spectra, the shapes and spreads, and the responses.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from voxelsight.schemas.errors import InputError
+from voxelsight_data.dataset import Array
+from voxelsight_data.timeseries import selection
+from voxelsight_data.timeseries.alignment import ShiftedTrials, ShiftScan, run_alignment
+from voxelsight_data.timeseries.choices import Choices, Prior, choose_spectra, over_spreads
+from voxelsight_data.timeseries.design import ALL_SHAPES, CANONICAL, Design
+from voxelsight_data.timeseries.evidence import Decomposition, Evidence
+from voxelsight_data.timeseries.noise import (
+    SPECTRA,
+    Noise,
+    Nuisance,
+    find_nuisance,
+    library_spectrum,
+    typical_spectrum,
+)
+from voxelsight_data.timeseries.responses import Alignment, Quality, Responses
+from voxelsight_data.timeseries.run import Run
+from voxelsight_data.timeseries.staging import BLOCK, StagedRun, cosines, stage
+
+Progress = Callable[[float, str], None]
+SAMPLE = 4000  # the voxels, at most, that noise components and priors are learnt from
+PASSES = {  # and the share of the work that is done at the start and end of each
+    "reading runs": (0.0, 0.2),
+    "finding voxels that do not respond": (0.2, 0.25),
+    "modelling the noise": (0.25, 0.5),
+    "choosing response shapes": (0.5, 0.9),
+    "estimating responses": (0.9, 1.0),
+}
+
+
+def _announce(progress: Progress, doing: str, done: int, runs: int) -> None:
+    start, end = PASSES[doing]
+    progress(start + (end - start) * done / runs, f"{doing}, run {done + 1} of {runs}")
+
+
+def _sample(marked: Array) -> Array:
+    """Marks for up to SAMPLE of the `marked` voxels, the same on every call."""
+    chosen = np.zeros(len(marked), bool)
+    chosen[np.random.default_rng(0).permutation(np.flatnonzero(marked))[:SAMPLE]] = True
+    return chosen
+
+
+def _spans(count: int) -> list[slice]:
+    return [slice(start, start + BLOCK) for start in range(0, count, BLOCK)]
+
+
+def _stage_all(runs: Sequence[Run], folder: Path, progress: Progress) -> list[StagedRun]:
+    staged: list[StagedRun] = []
+    for index, run in enumerate(runs):
+        _announce(progress, "reading runs", index, len(runs))
+        staged.append(stage(run, run.name or f"run {index + 1}", folder / str(index)))
+        first, last = staged[0], staged[-1]
+        if len(first.varies) != len(last.varies):
+            raise InputError(
+                f"{first.name} has {len(first.varies):,} voxels, but {last.name} has "
+                f"{len(last.varies):,}. Every run needs the same voxels."
+            )
+        if first.in_percent != last.in_percent:
+            raw, demeaned = (first, last) if first.in_percent else (last, first)
+            raise InputError(
+                f"{demeaned.name} has had its mean removed, but {raw.name} has not, so their "
+                "responses would be in different units. Preprocess every run alike."
+            )
+    return [run for run in staged if run.events.is_trial.any()]
+
+
+@dataclass
+class Session:
+    """The staged runs that have trials, and the passes over them."""
+
+    runs: list[StagedRun]
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.design = Design.of([run.events for run in self.runs])
+        self.means = 1 + len(self.design.kinds)
+        self.varies = np.logical_or.reduce([run.varies for run in self.runs])
+        self.level = float(np.median([run.level for run in self.runs])) + 1e-30
+        self.nuisance: dict[Path, Nuisance] = {}
+
+    def _each(self, doing: str) -> Iterator[StagedRun]:
+        for index, run in enumerate(self.runs):
+            _announce(self.progress, doing, index, len(self.runs))
+            yield run
+
+    def _noise(self, run: StagedRun, spectrum: Array) -> Noise:
+        """A run that is noisier than the others counts for less."""
+        loudness = float(np.clip(run.level / self.level, 0.1, 100))
+        columns = self.nuisance[run.path].columns if self.nuisance else run.drift[:, :0]
+        return Noise.of(spectrum * loudness, run.drift, columns * np.sqrt(loudness))
+
+    def _shifted(self, run: StagedRun) -> ShiftedTrials:
+        return ShiftedTrials(run, self.design, self._noise(run, self.nuisance[run.path].spectrum))
+
+    def _regressors(self, run: StagedRun, shapes: Array) -> Array:
+        return cosines(self.design.regressors(run.events, run.times, shapes).mT, 2)
+
+    def _decompose(self, run: StagedRun, regressors: Array, spectrum: int) -> Decomposition:
+        noise = self._noise(run, library_spectrum(spectrum, run))
+        return Decomposition.of(regressors, self.design.membership(run.events), noise)
+
+    def noise_pool(self) -> Array:
+        """Marks (voxels,) for those that one regressor for all trials explains least."""
+        scan = ShiftScan(len(self.varies))
+        for run in self._each("finding voxels that do not respond"):
+            noise = self._noise(run, typical_spectrum(run.rows(_sample(run.varies))))
+            trials = ShiftedTrials(run, self.design, noise)
+            for voxels, rows in run.blocks():
+                scan.add(voxels, rows, trials)
+        scan.finish()
+        strength = scan.strength()
+        return np.asarray(strength <= np.clip(np.median(strength[self.varies]), 1.5, 2.5))
+
+    def model_noise(self, pool: Array) -> tuple[Array, ShiftScan]:
+        """Find each run's nuisance. Returns each voxel's spectrum, and its fit at each shift."""
+        scan = ShiftScan(len(pool))
+        evidence = [Evidence(len(pool), 1, self.means) for _ in SPECTRA]
+        for run in self._each("modelling the noise"):
+            sample = _sample(run.varies)
+            self.nuisance[run.path] = find_nuisance(run, run.rows(sample), pool[sample])
+            regressors, trials = self._regressors(run, np.array([CANONICAL])), self._shifted(run)
+            for spectrum, sums in enumerate(evidence):
+                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
+            for voxels, rows in run.blocks():
+                scan.add(voxels, rows, trials)
+                squares = np.square(rows)
+                for sums in evidence:
+                    sums.add(voxels, rows, squares)
+        scan.finish()
+        likelihood = np.hstack(
+            [[over_spreads(sums.fit(span)) for sums in evidence] for span in _spans(len(pool))]
+        )
+        spectra = np.full(len(pool), -1)
+        spectra[self.varies] = choose_spectra(likelihood[:, self.varies])
+        return spectra, scan
+
+    def choose(self, spectra: Array, scan: ShiftScan) -> tuple[Choices, list[Alignment]]:
+        """Each voxel's shape, spread and means, and how well each run is aligned."""
+        members = {s: np.flatnonzero(spectra == s) for s in np.unique(spectra[self.varies])}
+        evidence = {
+            s: Evidence(len(own), len(ALL_SHAPES), self.means) for s, own in members.items()
+        }
+        alignments = []
+        for run in self._each("choosing response shapes"):
+            regressors, trials = self._regressors(run, ALL_SHAPES), self._shifted(run)
+            for spectrum, sums in evidence.items():
+                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
+            course = np.zeros(len(run.times), np.float32)
+            for voxels, rows in run.blocks():
+                course += scan.course(voxels, rows, trials)
+                for spectrum, sums in evidence.items():
+                    start, stop = np.searchsorted(members[spectrum], [voxels.start, voxels.stop])
+                    if (own := rows[spectra[voxels] == spectrum]).size:
+                        sums.add(slice(start, stop), own, np.square(own))
+            alignments.append(run_alignment(course, trials))
+        sample = _sample(self.varies)
+        prior = Prior.learn([sums.fit(sample[members[s]]) for s, sums in evidence.items()])
+        choices = Choices.empty(len(spectra), self.means)
+        for spectrum, sums in evidence.items():
+            for span in _spans(len(members[spectrum])):
+                choices.settle(members[spectrum][span], sums.fit(span), prior)
+        return choices, alignments
+
+    def responses(self, spectra: Array, choices: Choices) -> Iterator[Array]:
+        """Each run's responses (trials, voxels). A voxel that is flat in a run has its mean."""
+        for run in self._each("estimating responses"):
+            trials = run.events.is_trial
+            values = np.zeros((len(spectra), trials.sum()), np.float32)
+            regressors = self._regressors(run, ALL_SHAPES)
+            solvers = {}
+            for spectrum in np.unique(spectra[self.varies]):
+                shapes = np.unique(choices.shape[spectra == spectrum])
+                solvers[spectrum] = shapes, self._decompose(run, regressors[shapes], spectrum)
+            for voxels, rows in run.blocks():
+                for spectrum, (shapes, solver) in solvers.items():
+                    alike = (spectra[voxels] == spectrum) & run.varies[voxels]
+                    for place, shape in enumerate(shapes):
+                        if (own := np.flatnonzero(alike & (choices.shape[voxels] == shape))).size:
+                            at = own + voxels.start
+                            means, spreads = choices.means[at], choices.spread[at]
+                            found = solver.deviations(place, rows[own], means, spreads)
+                            values[at] = found[trials].T
+            values += choices.means[:, :1]
+            yield values.T
+
+
+def _collect(by_run: Iterator[Array], shape: tuple[int, int], out: Path | None) -> Array:
+    if out is None:
+        return np.concatenate([np.ascontiguousarray(values) for values in by_run])
+    with out.open("wb") as file:  # not through a map, whose pages would count as our memory
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for values in by_run:
+            values.astype("<f4", order="C").tofile(file)
+    mapped: Array = np.load(out, mmap_mode="r")
+    return mapped
+
+
+def estimate_responses(
+    runs: Sequence[Run],
+    out: Path | None = None,
+    scratch: Path | None = None,
+    progress: Progress = lambda share, doing: None,
+) -> Responses:
+    """Estimate every trial's response in every voxel, and how far to trust them.
+
+    With `out`, the responses are written to that `.npy` file and mapped from it. The runs are
+    staged under `scratch` (by default the system's temporary folder), at 4 bytes a value.
+    """
+    places = [np.flatnonzero(run.events.is_trial) for run in runs]
+    counts = [len(each) for each in places]
+    if not sum(counts):
+        raise InputError("None of the events is a trial, so there is no response to estimate.")
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        session = Session(_stage_all(runs, Path(folder), progress), progress)
+        spectra, scan = session.model_noise(session.noise_pool())
+        choices, alignments = session.choose(spectra, scan)
+        values = _collect(session.responses(spectra, choices), (sum(counts), len(spectra)), out)
+    overall = scan.alignment()
+    run_alignments, components = [Alignment(None, False)] * len(runs), [0] * len(runs)
+    for index, run, own in zip(np.flatnonzero(counts), session.runs, alignments, strict=True):
+        run_alignments[index] = own if len(session.runs) > 1 else overall
+        components[index] = session.nuisance[run.path].components
+    responding = selection.responding(choices, session.varies)
+    quality = Quality(
+        variance_explained=choices.explained.astype(np.float32),
+        delay=np.where(responding, choices.delay, np.nan).astype(np.float32),
+        responding=responding,
+        kept=selection.kept(choices, session.varies, responding),
+        alignment=overall,
+        run_alignments=run_alignments,
+        components=components,
+    )
+    in_percent = session.runs[0].in_percent
+    return Responses(
+        values,
+        runs=np.repeat(np.arange(len(runs)), counts),
+        events=np.concatenate(places),
+        units="percent signal change" if in_percent else "the runs' own units",
+        quality=quality,
+    )

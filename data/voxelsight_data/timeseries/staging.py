@@ -1,0 +1,146 @@
+"""Runs, read once and kept on disk in the form that the estimate needs.
+
+A staged run is scaled, free of drift, and in the cosine basis (DCT-II), where stationary noise is
+very nearly independent from one coefficient to the next. So a noise spectrum is just a weight
+for each coefficient.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import fft, linalg
+
+from voxelsight.schemas.errors import InputError
+from voxelsight_data.dataset import Array
+from voxelsight_data.timeseries.design import LENGTH
+from voxelsight_data.timeseries.run import Events, Run
+
+BLOCK = 2048  # voxels
+DRIFT_SECONDS = 150  # of a run, for each degree of its polynomial
+FEWEST_VOLUMES = 8
+
+
+def cosines(values: Array, axis: int = 0) -> Array:
+    return np.asarray(fft.dct(values, norm="ortho", axis=axis))
+
+
+@dataclass(frozen=True)
+class StagedRun:
+    """A run from its first usable volume to its last. Each volume is one coefficient."""
+
+    path: Path  # (voxels, coefficients) float32
+    name: str
+    tr: float
+    times: Array  # (volumes,) seconds, on the events' clock
+    events: Events
+    drift: Array  # (coefficients, columns), orthonormal; also spans each unusable volume
+    confounds: Array  # (coefficients, confounds)
+    varies: Array  # (voxels,) bool
+    in_percent: bool
+    level: float  # the median voxel's power in the upper half of the spectrum
+
+    @property
+    def freedom(self) -> int:
+        return len(self.times) - int(self.drift.shape[1])
+
+    def blocks(self) -> Iterator[tuple[slice, Array]]:
+        """Some voxels, and their coefficients (voxels, coefficients)."""
+        with self.path.open("rb") as file:
+            for start in range(0, len(self.varies), BLOCK):
+                block = np.fromfile(file, np.float32, BLOCK * len(self.times))
+                yield slice(start, start + BLOCK), block.reshape(-1, len(self.times))
+
+    def rows(self, chosen: Array) -> Array:
+        """The coefficients of the voxels that `chosen` (voxels,) marks."""
+        return np.concatenate([block[chosen[voxels]] for voxels, block in self.blocks()])
+
+
+def _checked(run: Run, name: str, series: Array) -> Array:
+    """Which volumes are usable, once the run's parts are known to fit together."""
+    if series.ndim != 2 or not series.size:
+        raise InputError(f"{name} must be (volumes, voxels), but its shape is {series.shape}.")
+    if not 0 < run.tr < np.inf:
+        raise InputError(f"The TR of {name} must be a positive number of seconds, not {run.tr}.")
+    for what, values in (("confounds", run.confounds), ("usable volumes", run.usable)):
+        if values is not None and len(values) != len(series):
+            raise InputError(
+                f"{name} has {len(series):,} volumes, but its {what} have {len(values):,} rows."
+            )
+    usable = np.ones(len(series), bool) if run.usable is None else np.asarray(run.usable, bool)
+    if usable.sum() < FEWEST_VOLUMES:
+        raise InputError(
+            f"{name} has {usable.sum()} usable volumes, and needs at least {FEWEST_VOLUMES}."
+        )
+    events, end = run.events, len(series) * run.tr
+    outside = (events.onsets > end) | (events.onsets + events.durations < -LENGTH)
+    if (outside := outside & events.is_trial).any():
+        raise InputError(
+            f"{name} lasts {end:g} s, but has a trial at {events.onsets[outside][0]:g} s. "
+            "Onsets must be in seconds from its first volume."
+        )
+    return usable
+
+
+def _drift(usable: Array, tr: float) -> Array:
+    degree = min(max(round(len(usable) * tr / DRIFT_SECONDS), 1), usable.sum() // 4)
+    polynomials = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(usable)), degree)
+    spikes = np.arange(len(usable))[:, None] == np.flatnonzero(~usable)
+    return cosines(linalg.orth(np.hstack([polynomials, spikes])))
+
+
+def _centred(values: Array, usable: Array) -> tuple[Array, Array]:
+    """Rows less their means, with 0 for what is not known, and those means."""
+    known = np.isfinite(values) & usable
+    if known.all():
+        means = values.mean(1, keepdims=True)
+        return values - means, means[:, 0]
+    means = np.where(known, values, 0).sum(1, keepdims=True) / known.sum(1, keepdims=True).clip(1)
+    return np.where(known, values - means, 0), means[:, 0]
+
+
+def _has_baseline(series: Array, usable: Array) -> bool:
+    """Whether the values are a scanner's, and have been neither demeaned nor z-scored."""
+    sample = series[:, :: max(series.shape[1] // BLOCK, 1)]
+    centred, means = _centred(sample.T.astype(float), usable)
+    spreads = centred.std(1)
+    varies = spreads > 0
+    return not varies.any() or bool(np.median(means[varies] / spreads[varies]) > 1)
+
+
+def stage(run: Run, name: str, path: Path) -> StagedRun:
+    series = np.asarray(run.series() if callable(run.series) else run.series)
+    usable = _checked(run, name, series)
+    first, last = np.flatnonzero(usable)[[0, -1]]
+    span = slice(first, last + 1)
+    series, usable = series[span], usable[span]
+    drift, in_percent = _drift(usable, run.tr), _has_baseline(series, usable)
+    varies, levels = [], []
+    with path.open("wb") as file:
+        for start in range(0, series.shape[1], BLOCK):
+            centred, means = _centred(series[:, start : start + BLOCK].T.astype(float), usable)
+            spreads = np.sqrt(np.einsum("vt,vt->v", centred, centred) / usable.sum())
+            varies.append(spreads > 1e-9 * np.abs(means))
+            # Outside the head, a mean can be near 0 or below it.
+            baselines = np.maximum(np.abs(means), spreads) / 100 if in_percent else 1.0
+            centred *= (varies[-1] / np.where(varies[-1], baselines, 1))[:, None]
+            block = cosines(centred.astype(np.float32, order="C"), 1)
+            block -= block @ drift.astype(np.float32) @ drift.T.astype(np.float32)
+            levels.append(np.square(block[:, len(usable) // 2 :]).mean(1)[varies[-1]])
+            block.tofile(file)
+    if not any(each.any() for each in varies):
+        raise InputError(f"No voxel of {name} changes over time.")
+    confounds = np.zeros((len(usable), 0))
+    if run.confounds is not None:
+        columns = np.column_stack([np.asarray(run.confounds, float)])[span]
+        centred, means = _centred(columns.T, usable)
+        spreads = centred.std(1)
+        changing = spreads > 1e-9 * np.abs(means)
+        confounds = cosines(centred[changing].T / spreads[changing])
+    times = run.start_time + run.tr * np.arange(first, last + 1)
+    level = float(np.median(np.concatenate(levels)))
+    return StagedRun(
+        path, name, run.tr, times, run.events, drift, confounds, np.concatenate(varies),
+        in_percent, level,
+    )  # fmt: skip
