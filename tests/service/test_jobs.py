@@ -22,6 +22,7 @@ from voxelsight_store.jobs.submission import submit
 from voxelsight_store.jobs.views import Jobs
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
+from voxelsight_worker.messages import OutOfMemory
 from voxelsight_worker.supervisor import Supervisor
 
 
@@ -191,7 +192,7 @@ def test_running_out_of_gpu_memory_retries_in_smaller_pieces_then_says_so(store,
     def run_out(*_):  # no GPU is at hand to fill
         (supervisor.scratch / "checkpoints").mkdir(parents=True, exist_ok=True)
         tried.append(supervisor.runner.batch_halvings)
-        return {"type": "out-of-memory"}
+        return OutOfMemory()
 
     supervisor._run = run_out
     supervisor.handle(job)

@@ -26,7 +26,7 @@ from voxelsight_store import auth
 from voxelsight_store.db import slices
 from voxelsight_store.db.tables import Edge, Job
 from voxelsight_store.errors import Refusal
-from voxelsight_store.jobs import deletion, graph, states, sweeper
+from voxelsight_store.jobs import deletion, states, sweeper
 from voxelsight_store.jobs.views import Jobs
 
 FAILURE = Failure(message="No.", bad_input=True)
@@ -126,7 +126,7 @@ def test_a_submission_that_a_crash_cut_short_is_completed_or_else_failed(
         return jobs.get(name).id
 
     again, lost = crash_in("again", range(30)), crash_in("lost", range(30, 60))
-    assert jobs.get(lost).message.startswith(graph.SUBMITTING)
+    assert jobs.get(lost).message.startswith("being submitted")
     assert ask_study(store, dataset, range(30)) == again
     with store.sessions.begin() as session:
         session.execute(update(Job).values(due=0))

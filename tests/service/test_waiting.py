@@ -1,5 +1,6 @@
 """Long polls and event streams: their bound, and their end when the client leaves."""
 
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -81,6 +82,22 @@ def test_the_client_waits_on_while_its_long_polls_are_refused(api, job, monkeypa
 def test_a_stream_ends_with_its_job(api, job, ending):
     with api.http.stream("GET", f"/v1/jobs/{job}/events") as stream:
         lines = stream.iter_lines()
-        assert next(lines) == "id: 1"
+        assert next(lines) == "event: state"
         getattr(api.client, ending)(job)
         assert ('"cancelled"' in "".join(lines)) == (ending == "cancel")
+
+
+def test_a_stream_numbers_its_events_and_replays_from_the_last_one_seen(api, job):
+    api.client.cancel(job)
+
+    def read(**headers):
+        answer = api.http.get(f"/v1/jobs/{job}/events", headers=headers)
+        assert answer.headers["content-type"].startswith("text/event-stream")
+        blocks = answer.text.removesuffix("\n\n").split("\n\n")
+        return [dict(line.split(": ", 1) for line in block.split("\n")) for block in blocks]
+
+    queued, cancelled = read()
+    assert (queued["id"], queued["event"], cancelled["id"]) == ("1", "state", "2")
+    assert json.loads(cancelled["data"])["data"]["state"] == "cancelled"
+    assert read(**{"Last-Event-ID": "1"}) == [cancelled]
+    assert api.http.get("/v1/jobs/nothing/events").json()["status"] == 404

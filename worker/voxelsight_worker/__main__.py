@@ -25,7 +25,7 @@ from voxelsight_store.home import moving
 from voxelsight_store.jobs import dispatch, sweeper, workers
 from voxelsight_store.settings import Settings
 from voxelsight_store.store import Store
-from voxelsight_worker import proof
+from voxelsight_worker import messages, proof
 from voxelsight_worker.presence import Presence
 from voxelsight_worker.supervisor import Supervisor
 from voxelsight_worker.workspace import workspace
@@ -107,7 +107,7 @@ def take_jobs(presence: Presence, folder: Path, exit_when_idle: bool) -> int:
     store = presence.store
     supervisor = Supervisor(store, folder, cpu_notice(presence.device))
     if presence.queues == ["long"]:  # it loads PyTorch while the other worker imports the data
-        supervisor.runner.send(type="prepare")
+        supervisor.runner.send(messages.Preload())
 
     def run(*_: object) -> None:  # whatever a message holds, it only says to look
         take_turn(supervisor, presence.queues)

@@ -7,14 +7,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from sqlalchemy import select
 
+from voxelsight.planning.artifacts import StoredArtifact
+from voxelsight.schemas.provenance import Provenance
+from voxelsight.schemas.resources import Failure
 from voxelsight_store.blobs.checksums import StoredFile, read_checked, stored_outputs, stored_upload
 from voxelsight_store.blobs.worker_copies import deleted_among
 from voxelsight_store.db.tables import File
-from voxelsight_store.jobs.dependencies import Part, unfold
+from voxelsight_store.jobs.dependencies import Output, output_of
 from voxelsight_store.store import Store
 
 # Any write to a copy shows in its stamp at once. A failing disk leaves no such trace, so a copy is
@@ -43,6 +46,7 @@ class Copy:
 
     @classmethod
     def of(cls, path: Path) -> "Copy":
+        """Hash it now."""
         stamp = _stamp(path)
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
@@ -59,6 +63,8 @@ def files_in(folder: Path) -> list[str]:
 
 
 class Cache:
+    """Has a folder for each file or job whose bytes it holds."""
+
     def __init__(self, store: Store, folder: Path) -> None:
         self.store, self.folder = store, folder
         self.entries: dict[str, dict[str, Copy]] = {}  # by id, from the least recently used
@@ -69,6 +75,7 @@ class Cache:
             }
 
     def add(self, name: str, made: Path, copies: dict[str, Copy]) -> None:
+        """Keep the folder that the job `name` has just made."""
         self._evict(name)
         self.folder.mkdir(exist_ok=True)
         made.rename(self.folder / name)
@@ -112,32 +119,36 @@ class Cache:
             self.lent[path] = copies[local]
         return folder
 
-    def provide(self, source: str, check: Callable[[], None]) -> dict[str, Any]:
-        """Fetch an input and its parts. Returns the fields of its `Artifact`."""
-
-        def fields(part: Part) -> dict[str, Any]:
-            folder = self._fetch(part.job.id, stored_outputs(part.job), check) / part.folder
-            parts = {slot: list(map(fields, members)) for slot, members in part.parts.items()}
-            failure = part.job.error or {"message": "It was cancelled."}
-            return part.about | {
-                "id": part.job.id,
-                "path": str(folder),
-                "dependencies": parts,
-                "failure": None if part.job.state == "succeeded" else failure,
-            }
-
-        with self.store.sessions() as session:  # a long download must not hold it open
-            found = session.scalar(select(File).where(File.id == source)) or unfold(session, source)
-        if isinstance(found, Part):
-            return fields(found)
-        path = self._fetch(source, {"data": stored_upload(found)}, check) / "data"
-        return {
-            "id": source,
-            "kind": "file",
-            "name": found.name,
-            "key": found.sha256,
-            "path": str(path),
+    def _provide_output(self, output: Output, check: Callable[[], None]) -> StoredArtifact:
+        job = output.job
+        folder = self._fetch(job.id, stored_outputs(job), check)
+        dependencies = {
+            slot: [self._provide_output(dependency, check) for dependency in outputs]
+            for slot, outputs in output.dependencies.items()
         }
+        failure = None
+        if job.state != "succeeded":
+            failure = Failure(**job.error) if job.error else Failure(message="It was cancelled.")
+        return StoredArtifact(
+            id=job.id,
+            path=folder / output.folder,
+            provenance=output.provenance,
+            dependencies=dependencies,
+            failure=failure,
+        )
+
+    def provide(self, source: str, check: Callable[[], None]) -> StoredArtifact:
+        """Fetch the file or output with that id, and its dependencies. `check` can stop that."""
+        with self.store.sessions() as session:  # a long download must not hold it open
+            file = session.scalar(select(File).where(File.id == source))
+            found = file or output_of(session, source)
+        if isinstance(found, Output):
+            return self._provide_output(found, check)
+        return StoredArtifact(
+            id=source,
+            path=self._fetch(source, {"data": stored_upload(found)}, check) / "data",
+            provenance=Provenance(kind="file", name=found.name, key=found.sha256),
+        )
 
     def take_back(self) -> Literal["changed", "removed"] | None:
         """After a job: what happened, while it ran, to the files that it was lent."""
@@ -152,6 +163,7 @@ class Cache:
         return "removed" if removed else None
 
     def drop_deleted(self) -> None:
+        """Remove the copies of what users have deleted."""
         if self.entries:
             for name in deleted_among(self.store, list(self.entries)):
                 self._evict(name)

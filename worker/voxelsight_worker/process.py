@@ -1,23 +1,21 @@
 """The worker's handle on its runner process."""
 
-import json
 import os
 import shutil
 import signal
 import subprocess
 from contextlib import suppress
 from multiprocessing import Pipe
-from pathlib import Path
-from typing import Any
 
 from voxelsight.home import home_folder, server_command
+from voxelsight.schemas.resources import Failure
 from voxelsight_data.capacity import host_memory, own_memory
 from voxelsight_data.io.limits import GIB
+from voxelsight_worker import messages
 
 # glibc would hand each large tensor back to the kernel, which then zeroes its pages again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 MOST_MEMORY = 2 / 3  # a runner that was killed with more of the machine's would be killed again
-Message = dict[str, Any]
 
 
 class Died(Exception):
@@ -33,9 +31,9 @@ class Runner:
     """
 
     def __init__(self, batch_halvings: int = 0) -> None:
-        """Each step of `frugality` halves the pieces in which frozen networks are run."""
+        """Frozen networks are run in batches that are halved so many times."""
         self.batch_halvings = batch_halvings
-        self.job: Message | None = None  # the one in hand, unless it has been asked to stop
+        self.job: messages.Run | None = None  # the one in hand, unless it has been asked to stop
         self.fast_paths: list[str] = []  # that it has used
         self._start()
 
@@ -71,39 +69,42 @@ class Runner:
             f"its runner died ({signal.Signals(-code).name if code < 0 else f'exit {code}'})"
         )
 
-    def send(self, **message: Any) -> None:
-        if message["type"] == "run":
+    def send(self, message: messages.Message) -> None:
+        """Raises `Died` if nobody is there to take it."""
+        if isinstance(message, messages.Run):
             self.job, self.fast_paths = message, []
-        elif message["type"] == "stop":
+        elif isinstance(message, messages.Stop):
             self.job = None
         try:
-            self.connection.send_bytes(json.dumps(message).encode())
+            self.connection.send_bytes(message.encode())
         except OSError as error:
             raise self._died() from error
 
-    def _read(self, timeout: float) -> Message | None:
+    def _read(self, timeout: float) -> messages.Message | None:
         try:
-            return (
-                json.loads(self.connection.recv_bytes()) if self.connection.poll(timeout) else None
-            )
+            if not self.connection.poll(timeout):
+                return None
+            return messages.decode(self.connection.recv_bytes())
         except (EOFError, OSError) as error:
             raise self._died() from error
 
-    def receive(self, timeout: float) -> Message | None:
+    def receive(self, timeout: float) -> messages.Message | None:
+        """The next news of the job, if any comes within so many seconds."""
         self.memory = own_memory(self.process.pid) or self.memory
         try:
             message = self._read(timeout)
         except Died as death:
             if refusal := self._too_large():
-                return {"type": "failed", "message": refusal, "bad_input": True, "restart": True}
+                failure = Failure(message=refusal, bad_input=True)
+                return messages.Failed(failure=failure, restart=True)
             if self._go_on_plainly(str(death)):
                 return None
             raise
         match message:
-            case {"type": "fast-path", "name": name}:
+            case messages.UsingFastPath(name=name):
                 self.fast_paths.append(name)
                 return None
-            case {"type": "failed", "bad_input": False, "message": text}:
+            case messages.Failed(failure=Failure(bad_input=False, message=text)):
                 if self._go_on_plainly(text.partition("\n")[0]):
                     return None
         return message
@@ -124,13 +125,14 @@ class Runner:
             return False
         self.kill()
         self._start()
-        shutil.rmtree(self.job["out"])
-        Path(self.job["out"]).mkdir()
+        shutil.rmtree(self.job.out)
+        self.job.out.mkdir()
         reason = f"a try with {' and '.join(self.fast_paths)} failed: {failure}"
-        self.send(**self.job, no_fast_paths=reason)
+        self.send(self.job.model_copy(update={"no_fast_paths": reason}))
         return True
 
     def kill(self) -> None:
+        """With whatever it has started."""
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()

@@ -7,13 +7,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from obstore.exceptions import BaseError as StorageError
 from sqlalchemy.exc import DBAPIError, NoResultFound
 
 from voxelsight.schemas.resources import Failure
+from voxelsight.schemas.selection import Selection
 from voxelsight_store import logs
 from voxelsight_store.blobs import checkpoints
 from voxelsight_store.blobs.checksums import Damaged
@@ -22,6 +24,7 @@ from voxelsight_store.blobs.worker_copies import deleted_among
 from voxelsight_store.jobs import damage
 from voxelsight_store.jobs.attempts import Attempt, Lost
 from voxelsight_store.store import Store
+from voxelsight_worker import messages
 from voxelsight_worker.cache import Cache, Copy, files_in
 from voxelsight_worker.heartbeat import Heartbeat
 from voxelsight_worker.process import Died, Runner
@@ -31,11 +34,38 @@ SHUTDOWN_GRACE = 20.0
 RETRY_DELAY = 5.0
 TIDY_SECONDS = 5.0  # between looks, during a job, for copies of what has been deleted
 MAX_BATCH_HALVINGS = 3
-Outcome = dict[str, Any]
+OUT_OF_MEMORY = "The GPU ran out of memory, even in small pieces. Lower `batch` or `size`."
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Stored:
+    """The job succeeded, and its files are in storage."""
+
+    summary: dict[str, Any]
+    copies: dict[str, Copy]  # by path
+
+
+@dataclass(frozen=True)
+class Disturbed:
+    """The job's local files were damaged or cleared away under it, so what it gave is void."""
+
+    how: Literal["changed", "removed"]
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """The database or the storage could not be reached."""
+
+    cause: str
+
+
+Outcome = Stored | Disturbed | Unavailable | Died | Damaged | messages.Ending
+
+
 class Supervisor:
+    """Takes one job at a time through a runner. Its cache and scratch files are in `folder`."""
+
     def __init__(self, store: Store, folder: Path, notice: str | None = None) -> None:
         """`notice` opens the log of each long job."""
         self.notice = notice
@@ -54,6 +84,7 @@ class Supervisor:
         return self.scratches / str(self.job_id)
 
     def handle(self, job_id: str) -> None:
+        """Claim the job, run it, and record how it ended."""
         with self.busy:
             if self.leaving.is_set():
                 return
@@ -65,13 +96,13 @@ class Supervisor:
             log.info("Started %s, attempt %d", attempt.job.kind, attempt.job.attempt)
             heartbeat = Heartbeat(attempt)
             if self.notice and attempt.job.queue == "long":
-                heartbeat.events.append(("log", {"text": self.notice}))
+                heartbeat.note_log(self.notice)
             heartbeat.start()
             try:
                 outcome = self._attempt(attempt, heartbeat)
                 heartbeat.finish()
                 self._patiently(lambda: self._commit(attempt, heartbeat, outcome))
-                log.info("Ended: %s", outcome["type"])
+                log.info("Ended: %s", type(outcome).__name__)
             except Lost:
                 log.info("The job was cancelled, or given to another worker")
                 self._discard(attempt)
@@ -90,40 +121,39 @@ class Supervisor:
         try:
             if not self.runner.alive or self.runner.batch_halvings:
                 self._restart()
-            outcome = self._run(attempt, heartbeat)
+            ending = self._run(attempt, heartbeat)
             while (
-                outcome["type"] == "out-of-memory"
+                isinstance(ending, messages.OutOfMemory)
                 and self.runner.batch_halvings < MAX_BATCH_HALVINGS
             ):
                 self._restart(self.runner.batch_halvings + 1)
-                outcome = self._run(attempt, heartbeat)
+                ending = self._run(attempt, heartbeat)
             disturbance = self._disturbance()
-            if outcome.get("restart") or disturbance:  # the runner keeps what it has read
+            if ending.restart or disturbance:  # the runner keeps what it has read
                 self._restart()
             heartbeat.check()
             if disturbance:
                 return disturbance
-            if outcome["type"] == "succeeded":
-                outcome["copies"] = self._store_outputs(attempt)
-        except Died as error:  # a mapped file that is cut short kills its reader, too
-            return self._disturbance() or {"type": "crashed", "message": str(error)}
+            if isinstance(ending, messages.Succeeded):
+                return Stored(ending.summary, self._store_outputs(attempt))
+            return ending
+        except Died as death:  # a mapped file that is cut short kills its reader, too
+            return self._disturbance() or death
         except Damaged as error:
-            return {"type": "damaged", "error": error}
+            return error
         except NoResultFound:
-            return {"type": "failed", "message": "An input was deleted.", "bad_input": False}
+            return messages.Failed(failure=Failure(message="An input was deleted."))
         except (OSError, StorageError, DBAPIError) as error:
             self._restart()
-            return {"type": "unavailable", "message": str(error).splitlines()[0]}
-        return outcome
+            return Unavailable(str(error).splitlines()[0])
 
-    def _disturbance(self) -> Outcome | None:
-        """Whatever a job gave is void if its files were damaged or cleared away under it."""
+    def _disturbance(self) -> Disturbed | None:
         how = self.cache.take_back()
         if how is None and not (self.scratch / "checkpoints").exists():
             how = "removed"
-        return {"type": "disturbed", "how": how} if how else None
+        return Disturbed(how) if how else None
 
-    def _run(self, attempt: Attempt, heartbeat: Heartbeat) -> Outcome:
+    def _run(self, attempt: Attempt, heartbeat: Heartbeat) -> messages.Ending:
         job, objects = attempt.job, self.store.objects
         objects.require_mounted()
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -137,22 +167,23 @@ class Supervisor:
         }
         for text in checkpoints.restore(objects, job, saved):
             log.warning("%s", text)
-            heartbeat.events.append(("log", {"text": text}))
-        fields = {
-            name: getattr(job, name) for name in ("kind", "options", "selection", "seed", "weights")
-        }
-        save_every = self.store.settings.checkpoint_seconds
+            heartbeat.note_log(text)
         self.runner.send(
-            type="run",
-            inputs=inputs,
-            out=str(out),
-            checkpoints=str(saved),
-            save_every=save_every,
-            **fields,
+            messages.Run(
+                kind=job.kind,
+                options=job.options,
+                selection=Selection(**job.selection),
+                seed=job.seed,
+                weights=job.weights,
+                inputs=inputs,
+                out=out,
+                checkpoints=saved,
+                save_every=self.store.settings.checkpoint_seconds,
+            )
         )
         return self._watch(attempt, heartbeat)
 
-    def _watch(self, attempt: Attempt, heartbeat: Heartbeat) -> Outcome:
+    def _watch(self, attempt: Attempt, heartbeat: Heartbeat) -> messages.Ending:
         deadline, tidied = None, time.monotonic()
         while deadline is None or time.monotonic() < deadline:
             if time.monotonic() - tidied > TIDY_SECONDS:
@@ -160,41 +191,26 @@ class Supervisor:
                 with suppress(DBAPIError):
                     self.cache.drop_deleted()
             if deadline is None and (heartbeat.lost.is_set() or self.leaving.is_set()):
-                deadline = time.monotonic() + (
-                    CANCEL_GRACE if heartbeat.lost.is_set() else SHUTDOWN_GRACE
-                )
-                self.runner.send(type="stop")
+                grace = CANCEL_GRACE if heartbeat.lost.is_set() else SHUTDOWN_GRACE
+                deadline = time.monotonic() + grace
+                self.runner.send(messages.Stop())
             match self.runner.receive(0.1):
-                case None:
-                    pass
-                case {
-                    "type": "progress",
-                    "fraction": fraction,
-                    "message": message,
-                    "values": values,
-                }:
-                    if values or message != heartbeat.status[1]:
-                        heartbeat.events.append(
-                            (
-                                "progress",
-                                {"fraction": fraction, "message": message, "values": values},
-                            )
-                        )
-                    heartbeat.status = min(fraction, 1), message
-                case {"type": "log", "text": text}:
+                case messages.Ending() as ending:
+                    return ending
+                case messages.Progress() as progress:
+                    heartbeat.note_progress(progress)
+                case messages.Log(text=text):
                     log.warning("%s", text)
-                    heartbeat.events.append(("log", {"text": text}))
-                case {"type": "sample", "jpeg": jpeg}:
-                    heartbeat.events.append(("sample", {"jpeg": jpeg}))
-                case {"type": "checkpoint", "name": name}:
+                    heartbeat.note_log(text)
+                case messages.Sample() as sample:
+                    heartbeat.note_sample(sample)
+                case messages.CheckpointSaved(name=name):
                     file = self.scratch / "checkpoints" / name
                     checkpoints.save(self.store.objects, attempt.job, file)
                     heartbeat.advanced = True
-                    self.runner.send(type="stored")
-                case outcome:
-                    return outcome
+                    self.runner.send(messages.CheckpointStored())
         self._restart()
-        return {"type": "stopped"}
+        return messages.Interrupted()
 
     def _store_outputs(self, attempt: Attempt) -> dict[str, Copy]:
         out, prefix = self.scratch / "out", outputs_path(attempt.job)
@@ -211,45 +227,36 @@ class Supervisor:
     def _commit(self, attempt: Attempt, heartbeat: Heartbeat, outcome: Outcome) -> None:
         if heartbeat.events:
             heartbeat.flush()
-        match outcome["type"]:
-            case "succeeded":
-                copies = outcome["copies"]
+        match outcome:
+            case Stored(summary, copies):
                 attempt.succeed(
-                    outcome["summary"],
+                    summary,
                     {name: copy.size for name, copy in copies.items()},
-                    {name: copy.sha256 for name, copy in copies.items()},
+                    {name: copy.sha256 for name, copy in copies.items() if copy.sha256},
                 )
                 with suppress(OSError):  # then they are fetched when they are needed
                     self.cache.add(attempt.job.id, self.scratch / "out", copies)
                 with suppress(StorageError):  # the sweeper would remove them later
                     self.store.objects.remove_all(checkpoints_path(attempt.job))
-            case "failed":
-                attempt.fail(Failure(message=outcome["message"], bad_input=outcome["bad_input"]))
-            case "damaged":
-                damage.record(self.store, outcome["error"])
-                attempt.fail(Failure(message=str(outcome["error"])))
-            case "disturbed":
-                if outcome["how"] == "changed":  # they may hold what it learned from wrong bytes
+            case messages.Failed(failure=failure):
+                attempt.fail(failure)
+            case Damaged():
+                damage.record(self.store, outcome)
+                attempt.fail(Failure(message=str(outcome)))
+            case Disturbed(how):
+                if how == "changed":  # the checkpoints may hold what it learned from wrong bytes
                     self.store.objects.remove_all(checkpoints_path(attempt.job))
-                attempt.crash(f"the worker's files were {outcome['how']} while it ran")
-            case "out-of-memory":
-                attempt.fail(
-                    Failure(
-                        message=(
-                            "The GPU ran out of memory, even in small pieces. Lower `batch` or "
-                            "`size`."
-                        )
-                    )
-                )
-            case "crashed":
-                attempt.crash(outcome["message"])
-            case "stopped":
+                attempt.crash(f"the worker's files were {how} while it ran")
+            case messages.OutOfMemory():
+                attempt.fail(Failure(message=OUT_OF_MEMORY))
+            case Died():
+                attempt.crash(str(outcome))
+            case messages.Interrupted():
                 attempt.give_back("its worker was stopped")
-            case _:
-                attempt.give_back(
-                    f"waiting for storage: {outcome.get('message', 'the disk is full')}",
-                    RETRY_DELAY,
-                )
+            case messages.DiskFull():
+                attempt.give_back("waiting for storage: the disk is full", RETRY_DELAY)
+            case Unavailable(cause):
+                attempt.give_back(f"waiting for storage: {cause}", RETRY_DELAY)
 
     def _patiently(self, write: Callable[[], None]) -> None:
         """Hours of work must not be lost to a database that is restarting."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
@@ -37,7 +37,6 @@ from voxelsight_store.store import Store
 
 ResultT = TypeVar("ResultT")
 MAX_WAIT = 60
-QUIET_SECONDS = 15  # then a stream sends an empty comment, or proxies would close it
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
 
@@ -195,35 +194,30 @@ def delete_job(jobs: Mine, ref: Ref, cascade: bool = False) -> None:
     deletion.remove(jobs.store, jobs.row(ref), cascade)
 
 
-@router.get(
-    "/jobs/{ref}/events",
-    response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {}}}},
-)
-async def stream_events(
-    jobs: Mine,
-    ref: Ref,
-    place: Waiting,
-    follow: bool = True,
-    last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
-) -> StreamingResponse:
-    """Server-sent events: states, progress and log lines, from the first until the job ends."""
+async def _streamed_job(jobs: Mine, ref: Ref, place: Waiting, follow: bool = True) -> tables.Job:
+    """Whatever may refuse a stream, since the route itself runs only once the answer has begun."""
     job = await run_in_threadpool(jobs.row, ref)
     if follow and job.state in UNFINISHED:
         place.take()
+    return job
 
-    async def stream() -> AsyncIterator[str]:
-        after = last_event_id
-        with suppress(Refusal, ClientDisconnect):  # the job was deleted, or the client has left
-            while True:
-                events, more = await run_in_threadpool(jobs.events, job.id, after)
-                after = events[-1].id if events else after
-                lines = (
-                    f"id: {e.id}\nevent: {e.type}\ndata: {e.model_dump_json()}\n\n" for e in events
-                )
-                yield "".join(lines) or ":\n\n"
-                if not (more and follow):
-                    return
-                await place.wait(QUIET_SECONDS, Interest(job.id, job.created, after))
 
-    return StreamingResponse(stream(), media_type="text/event-stream")
+@router.get("/jobs/{ref}/events", response_class=EventSourceResponse)
+async def stream_events(
+    jobs: Mine,
+    job: Annotated[tables.Job, Depends(_streamed_job)],
+    place: Waiting,
+    follow: bool = True,
+    last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
+) -> AsyncIterator[ServerSentEvent]:
+    """Server-sent events: states, progress and log lines, from the first until the job ends."""
+    after = last_event_id
+    with suppress(Refusal, ClientDisconnect):  # the job was deleted, or the client has left
+        while True:
+            events, more = await run_in_threadpool(jobs.events, job.id, after)
+            for event in events:
+                yield ServerSentEvent(id=str(event.id), event=event.type, data=event)
+                after = event.id
+            if not (more and follow):
+                return
+            await place.wait(MAX_WAIT, Interest(job.id, job.created, after))

@@ -10,7 +10,7 @@ from voxelsight.http import folders
 from voxelsight.http.client import Client, route
 from voxelsight.planning.catalogue.steps import CONCLUSIONS
 from voxelsight.schemas.errors import JobFailed
-from voxelsight.schemas.resources import Job
+from voxelsight.schemas.resources import Job, Worker
 from voxelsight.schemas.summaries.data import DatasetSummary
 
 COLUMNS = {
@@ -159,11 +159,12 @@ def import_model(arguments: Namespace) -> None:
 
 def workers(arguments: Namespace) -> None:
     found = Client().request("GET", "/v1/workers")
+    reports = [Worker(**worker) for worker in found]
     rows = [
-        (w["id"], w["device"], ",".join(w["queues"]), w["job"] or ("busy" if w["busy"] else "idle"))
-        for w in found
+        (w.id, w.device, ",".join(w.queues), w.job or ("busy" if w.busy else "idle"))
+        for w in reports
     ]
-    problems = [f"{w['id']}: {w['problem']}" for w in found if w.get("problem")]
+    problems = [f"{w.id}: {w.problem}" for w in reports if w.problem]
     lines = display.table([("id", "device", "queues", "job"), *rows])
     display.answer(arguments, found, lines + problems)
 

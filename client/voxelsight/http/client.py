@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -12,14 +12,12 @@ import httpx
 from voxelsight.http import downloads, folders, uploads
 from voxelsight.http.connection import Busy, Connection
 from voxelsight.http.progress import Notices, job_bars, transfer_bar
+from voxelsight.http.results import Comparison, Result
 from voxelsight.http.uploads import Data
 from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, STEPS, STUDIES
 from voxelsight.schemas.errors import InputError, JobFailed, VoxelsightError
 from voxelsight.schemas.model_export import MANIFEST
-from voxelsight.schemas.resources import UNFINISHED, DefaultPreset, Event, Job
-
-if TYPE_CHECKING:
-    from voxelsight.http.results import Comparison, Result
+from voxelsight.schemas.resources import UNFINISHED, DefaultPreset, Event, Job, Worker
 
 Ref = Job | str  # a job, its id or its name
 Refs = Ref | Sequence[Ref]
@@ -81,6 +79,9 @@ class Client:
         placed = uploads.with_folders(_many(data))
         return [self.upload(item, role, folder) for item, folder in placed]
 
+    def _workers(self, start: bool = True) -> list[Worker]:
+        return [Worker(**worker) for worker in self.request("GET", "/v1/workers", start=start)]
+
     def explain_preset(self, asked: str | None = None) -> str | None:
         """The preset to submit. Says why, if the server chose it, and warns of unused cards.
 
@@ -93,7 +94,7 @@ class Client:
             self._notices.explain(default)
             asked = default.preset
         self._notices.preset = asked
-        self._notices.warn_of(self.request("GET", "/v1/workers"))
+        self._notices.warn_of(self._workers())
         return asked
 
     def submit(
@@ -135,10 +136,8 @@ class Client:
         found = self.request("GET", route("jobs", job, "/steps"), start=False, params=params)
         steps = [Job(**step) for step in found]
         if running := {step.id for step in steps if step.state == "running"}:
-            workers = self.request("GET", "/v1/workers", start=False)
-            self._notices.warn_of(
-                [w for w in workers if w["job"] in running and "long" in w["queues"]]
-            )
+            workers = self._workers(start=False)
+            self._notices.warn_of([w for w in workers if w.job in running and "long" in w.queues])
         return steps
 
     def _poll(self, job: Job) -> Job:
@@ -160,7 +159,8 @@ class Client:
                 job = self._poll(job)
                 if self.progress:
                     show(self._steps(job))
-                time.sleep(max(0, began + 0.2 - time.monotonic()) * (job.state in UNFINISHED))
+                if job.state in UNFINISHED:
+                    time.sleep(max(0, began + 0.2 - time.monotonic()))
         if job.state != "succeeded":
             message = (
                 job.error.message
@@ -237,16 +237,12 @@ class Client:
         ids = {label: _id(dataset) for label, dataset in subjects.items()}
         return self._recipe("studies", image_sets, settings | {"subjects": ids})
 
-    def result(self, ref: Ref) -> "Result":
+    def result(self, ref: Ref) -> Result:
         """Wait for an experiment, and open its report."""
-        from voxelsight.http.results import Result
-
         return Result(self, self.wait(ref))
 
-    def comparison(self, ref: Ref) -> "Comparison":
+    def comparison(self, ref: Ref) -> Comparison:
         """Wait for a study, and open its table."""
-        from voxelsight.http.results import Comparison
-
         return Comparison(self, self.wait(ref))
 
     def run(
@@ -256,7 +252,7 @@ class Client:
         trials: Data = None,
         extra_images: Data = None,
         **settings: Any,
-    ) -> "Result":
+    ) -> Result:
         """From data to a result. For masks and import options, see `dataset` and `experiment`."""
         dataset = self.dataset(responses, images, trials)
         return self.result(
@@ -272,7 +268,7 @@ class Client:
         repeats: str = "average",
         name: str | None = None,
         **data: Any,
-    ) -> "Result":
+    ) -> Result:
         """New trials through a stored model. `data` is as for `dataset`."""
         stored = Job(**self.request("GET", route("models", model)))
         summary = stored.summary or {}

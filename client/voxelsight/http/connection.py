@@ -12,6 +12,7 @@ import httpx
 from voxelsight import __version__, home
 from voxelsight.http.proxies import Proxy, proxy_for
 from voxelsight.schemas.errors import InputError, VoxelsightError
+from voxelsight.schemas.resources import Problem
 
 ResultT = TypeVar("ResultT")
 FIRST_PATIENCE = 2.0  # seconds; a server that never answered is more likely down than restarting
@@ -28,6 +29,8 @@ class Taken(Busy):
 
 
 class Connection:
+    """To the server at `url`, or at VOXELSIGHT_URL, or else to the local service."""
+
     def __init__(self, url: str | None, token: str | None) -> None:
         self.url = url or os.environ.get("VOXELSIGHT_URL") or None
         self.token = token or os.environ.get("VOXELSIGHT_TOKEN") or None
@@ -107,23 +110,27 @@ class Connection:
         if response.is_success or (may_be_gone and response.status_code == 404):
             return response
         response.read()
-        status = response.status_code
-        detail = (
-            response.json()["detail"]
-            if is_problem and response.content
-            else f"{url}{self._through()} answered {status} {response.reason_phrase}."
-        )
-        if status == 404 and detail == "Not Found":  # no route, rather than no item
-            detail = (
-                f"{url} has no {path}. Check the address, and that the server is no older than "
-                f"this client ({__version__})."
-            )
+        raise self._refusal(response, is_problem, url, path)
+
+    def _refusal(
+        self, response: httpx.Response, is_problem: bool, url: str, path: str
+    ) -> Exception:
+        status, method = response.status_code, response.request.method
+        detail = f"{url}{self._through()} answered {status} {response.reason_phrase}."
+        if is_problem and response.content:
+            problem = Problem.model_validate_json(response.content)
+            detail = problem.detail
+            if status == 404 and problem.is_bare:  # no route, rather than no item
+                detail = (
+                    f"{url} has no {path}. Check the address, and that the server is no older than "
+                    f"this client ({__version__})."
+                )
         if status == 423:
-            raise Taken("another client is uploading the same file")
+            return Taken("another client is uploading the same file")
         was_cut = status == 500 and not is_problem  # a server that stops ends long polls this way
         if was_cut or status in (408, 502, 503, 504) or (method == "PATCH" and status == 409):
-            raise Busy(detail)
-        raise InputError(detail) if response.is_client_error else VoxelsightError(detail)
+            return Busy(detail)
+        return InputError(detail) if response.is_client_error else VoxelsightError(detail)
 
     def patiently(
         self, attempt: Callable[[], ResultT], position: Callable[[], int] = int
@@ -154,6 +161,7 @@ class Connection:
                 time.sleep(pause := min(2 * pause, 2))
 
     def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
+        """As `send`, and tried again while the server is away or busy."""
         tries = itertools.count()
 
         def attempt() -> httpx.Response:

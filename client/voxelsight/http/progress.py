@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
-from voxelsight.schemas.resources import DefaultPreset, Job
+from voxelsight.schemas.resources import DefaultPreset, Job, Worker
 
 
 class Notices:
@@ -26,11 +25,11 @@ class Notices:
     def explain(self, default: DefaultPreset) -> None:
         self._say(f"The preset is {default.preset}. {default.reason}")
 
-    def warn_of(self, workers: list[dict[str, Any]]) -> None:
+    def warn_of(self, workers: list[Worker]) -> None:
         """Of those whose card goes unused, or that have none for a preset that needs one."""
         for worker in workers:
-            problem = worker.get("problem")
-            trains_on_cpu = worker.get("proof") == "cpu" and "long" in worker["queues"]
+            problem = worker.problem
+            trains_on_cpu = worker.proof == "cpu" and "long" in worker.queues
             if problem and not any(problem in text for text in self.said):
                 self._say(f"Warning: a worker computes on the CPU. {problem}")
             if trains_on_cpu and self.preset != "quick":

@@ -5,23 +5,29 @@ import json
 import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.resources import Job
 from voxelsight.schemas.selection import SEEN
 
 if TYPE_CHECKING:
-    from voxelsight.http.client import Client
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Downloader(Protocol):
+    """What a result needs of the `Client` that opened it."""
+
+    def read(self, job: Job, path: str) -> bytes: ...
+    def download(self, ref: Job, folder: str | Path) -> Path: ...
+    def result(self, ref: str) -> "Result": ...
 
 
 class _Report:
     kind: ClassVar[str]
 
-    def __init__(self, client: "Client", job: Job) -> None:
+    def __init__(self, client: Downloader, job: Job) -> None:
         if job.kind != self.kind:
             raise InputError(
                 f"{job.id} comes from {job.kind}. `result` opens an experiment, `comparison` a "
@@ -36,10 +42,13 @@ class _Report:
         return report
 
     def save(self, folder: str | Path) -> Path:
+        """Download its pages, pictures and tables into `folder`."""
         return self.client.download(self.job, folder)
 
 
 class Result(_Report):
+    """The report of one experiment, or of new trials put through a model."""
+
     kind = "report"
 
     @property
@@ -61,8 +70,10 @@ class Result(_Report):
         return [target["name"] for target in self.report["targets"]]
 
     @cached_property
-    def images(self) -> dict[str, NDArray[np.uint8]]:
+    def images(self) -> dict[str, "NDArray[np.uint8]"]:
         """For each method, (pictures, size, size, 3)."""
+        import numpy as np  # here, so that commands start without it
+
         return {
             name: np.load(io.BytesIO(self.client.read(self.job, f"{name}.npy")))
             for name in self.report["methods"]
@@ -101,9 +112,11 @@ class Result(_Report):
 
 
 class Comparison(_Report):
+    """The table of a study, and a way to each of its experiments."""
+
     kind = "compare"
 
-    def __init__(self, client: "Client", job: Job) -> None:
+    def __init__(self, client: Downloader, job: Job) -> None:
         super().__init__(client, job)
         if shortfall := job.shortfall():
             warnings.warn(f"{shortfall} `failed` has the causes.", stacklevel=3)

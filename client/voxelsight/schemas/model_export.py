@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from voxelsight.schemas.options import Options
+from voxelsight.schemas.provenance import Provenance
 from voxelsight.schemas.resources import Slug
 
 MANIFEST = "voxelsight-model.json"
@@ -17,17 +17,9 @@ CHECKSUMS = "voxelsight-checksums.json"  # each other member's SHA-256, by name
 EXPORT_FORMAT = 2  # 1 had no checksums
 
 
-class ExportedModel(Options):
-    """The manifest: what made the model, and under `parts` each dependency, by its slot.
+class ExportedModel(Provenance):
+    """The manifest: what made the model, and under `parts` each dependency, by its slot."""
 
-    `options` and `summary` are as they were stored, since only `kind` says what they are.
-    """
-
-    kind: str
-    name: str
-    key: str
-    seed: int
-    options: dict[str, Any]
     summary: dict[str, Any]
     parts: dict[Slug, list["ExportedModel"]]
 

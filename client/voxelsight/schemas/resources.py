@@ -143,10 +143,16 @@ class File(BaseModel):
 
 
 class Worker(BaseModel):
+    """What a worker last reported of itself."""
+
+    # The defaults are for a server that is older than its client.
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
     id: str
     device: str
-    proof: Proved = Field(description="Where its test kernels ran. It takes no job until then.")
-    problem: str | None = Field(description="Why its card goes unused, and what would work.")
+    proof: Proved = Field(
+        "pending", description="Where its test kernels ran. It takes no job until then."
+    )
+    problem: str | None = Field(None, description="Why its card goes unused, and what would work.")
     queues: list[str]
     busy: bool
     job: str | None = Field(description="Its current job, if that is this project's.")
@@ -193,3 +199,8 @@ class Problem(BaseModel):
     status: int
     detail: str
     dependents: list[str] | None = None
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it tells no more than its status does. Our routes always name a cause."""
+        return self.detail == self.title

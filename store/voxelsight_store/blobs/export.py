@@ -1,32 +1,33 @@
-"""A model and all of its parts as one tar file, for another service or the library."""
+"""A model and all of its dependencies as one tar file, for another service or the library."""
 
 import hashlib
 import json
 import tarfile
 from collections.abc import Iterator
-from typing import Any
 
-from voxelsight.schemas.model_export import CHECKSUMS, EXPORT_FORMAT, MANIFEST, part_folder
+from voxelsight.schemas.model_export import CHECKSUMS, MANIFEST, ExportedModel, part_folder
 from voxelsight_store.blobs.checksums import StoredFile, check_ahead, read_checked, stored_outputs
 from voxelsight_store.blobs.objects import Objects
 from voxelsight_store.db.tables import Job
-from voxelsight_store.jobs.dependencies import Part, unfold
+from voxelsight_store.jobs.dependencies import Output, output_of
 from voxelsight_store.store import Store
 
 Members = dict[str, StoredFile]  # by name in the archive
 
 
-def _collect(part: Part, folder: str, members: Members) -> dict[str, Any]:
-    for name, stored in stored_outputs(part.job).items():
-        if name.startswith(part.folder):
-            members[folder + name.removeprefix(part.folder)] = stored
+def _collect(output: Output, folder: str, members: Members) -> ExportedModel:
+    """Its manifest. Its files and its dependencies' are added to `members`, under `folder`."""
+    for name, stored in stored_outputs(output.job).items():
+        if name.startswith(output.folder):
+            members[folder + name.removeprefix(output.folder)] = stored
     parts = {
         slot: [
-            _collect(inner, folder + part_folder(slot, i), members) for i, inner in enumerate(own)
+            _collect(dependency, folder + part_folder(slot, place), members)
+            for place, dependency in enumerate(dependencies)
         ]
-        for slot, own in part.parts.items()
+        for slot, dependencies in output.dependencies.items()
     }
-    return part.about | {"parts": parts}
+    return ExportedModel(**dict(output.provenance), parts=parts)
 
 
 def _header(name: str, size: int) -> bytes:
@@ -60,10 +61,10 @@ def _stream(objects: Objects, manifest: bytes, members: Members) -> Iterator[byt
 
 
 def archive(store: Store, job: Job) -> Iterator[bytes | memoryview]:
-    """Streams it: a bank can be larger than the API's memory."""
+    """The tar of a job's model, in pieces: a bank can be larger than the API's memory."""
     members: Members = {}
     with store.sessions() as session:
-        model = _collect(unfold(session, job.id), "", members)
+        model = _collect(output_of(session, job.id), "", members)
     for file in members.values():
         check_ahead(store.objects, file)
-    return _stream(store.objects, json.dumps({"format": EXPORT_FORMAT} | model).encode(), members)
+    return _stream(store.objects, model.as_file(), members)

@@ -1,44 +1,50 @@
 """A job's output, with the earlier outputs that whoever uses it needs too."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, STEPS
-from voxelsight.schemas.model_export import part_folder
+from voxelsight.schemas.model_export import ExportedModel, part_folder
+from voxelsight.schemas.provenance import Provenance
 from voxelsight_store.db.tables import Job
-
-ABOUT = ("kind", "name", "key", "seed", "options", "summary")
 
 
 @dataclass(frozen=True)
-class Part:
+class Output:
+    """What one step made: all of a job's files, or one folder of an imported model's."""
+
     job: Job
-    folder: str  # within the job's output; empty but for the parts of an imported model
-    about: dict[str, Any]
-    parts: dict[str, list["Part"]]
+    folder: str  # within the job's files; empty but for the dependencies of an imported model
+    provenance: Provenance
+    dependencies: dict[str, list["Output"]]
 
 
-def _imported(job: Job, folder: str, manifest: dict[str, Any]) -> Part:
-    parts = {
+def _provenance(source: Job | ExportedModel) -> Provenance:
+    return Provenance(**{name: getattr(source, name) for name in Provenance.model_fields})
+
+
+def _imported(job: Job, folder: str, model: ExportedModel) -> Output:
+    dependencies = {
         slot: [
-            _imported(job, folder + part_folder(slot, i), part) for i, part in enumerate(members)
+            _imported(job, folder + part_folder(slot, place), part)
+            for place, part in enumerate(parts)
         ]
-        for slot, members in manifest["parts"].items()
+        for slot, parts in model.parts.items()
     }
-    return Part(job, folder, {name: manifest[name] for name in ABOUT}, parts)
+    return Output(job, folder, _provenance(model), dependencies)
 
 
-def unfold(session: Session, job_id: str) -> Part:
+def output_of(session: Session, job_id: str) -> Output:
+    """With its dependencies, at any depth. For an import of a model, it is that model."""
     whole = undefer(Job.summary), undefer(Job.files), undefer(Job.checksums)
     job = session.scalars(select(Job).where(Job.id == job_id).options(*whole)).one()
     if job.kind in MODEL_IMPORTS:
-        return _imported(job, "", job.summary or {})
-    parts = {
-        slot: [unfold(session, part) for part in ids]
+        return _imported(job, "", ExportedModel.model_validate(job.summary, extra="ignore"))
+    dependencies = {
+        slot: [output_of(session, source) for source in ids]
         for slot, ids in job.inputs.items()
         if STEPS[job.kind].inputs[slot].kept
     }
-    return Part(job, "", {name: getattr(job, name) for name in ABOUT}, parts)
+    return Output(job, "", _provenance(job), dependencies)

@@ -1,16 +1,16 @@
 """Questions about which jobs need which."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
-from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy import ColumnElement, Select, Text, cast, select
 from sqlalchemy.orm import Session, aliased
 
-from voxelsight.planning.catalogue.steps import STEPS
+from voxelsight.planning.catalogue.steps import STEPS, STUDIES
+from voxelsight.schemas.resources import UNFINISHED, State
 from voxelsight_store.db.tables import Edge, Job
 
-ENDED = ("succeeded", "failed", "cancelled")
-SUBMITTING = "being submitted"  # the message of a study whose experiments are not all written yet
+ENDED = [state for state in get_args(State) if state not in UNFINISHED]
 TOLERANT = [kind for kind, step in STEPS.items() if step.tolerant]
 
 
@@ -44,13 +44,18 @@ def is_tolerant() -> ColumnElement[bool]:
     return Job.kind.in_(TOLERANT)
 
 
+def is_half_written() -> ColumnElement[bool]:
+    """A job is a study whose experiments are not all written. Its inputs are filled in last."""
+    return Job.kind.in_(STUDIES) & (cast(Job.inputs, Text) == "{}")
+
+
 def is_ready() -> ColumnElement[bool]:
     """A job is queued, has been written whole, and waits for none of its inputs."""
     source = aliased(Job)
     state = select(source.state).where(source.id == Edge.input).correlate(Edge).scalar_subquery()
     awaited = state.not_in(["succeeded"]) & (state.not_in(ENDED) | ~is_tolerant())
     unmade = select(Edge.input).where(Edge.job == Job.id, awaited)
-    return (Job.state == "queued") & (Job.message != SUBMITTING) & ~unmade.correlate(Job).exists()
+    return (Job.state == "queued") & ~is_half_written() & ~unmade.correlate(Job).exists()
 
 
 def is_unneeded() -> ColumnElement[bool]:

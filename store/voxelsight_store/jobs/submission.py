@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Row, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Row, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from voxelsight.planning.catalogue.steps import STUDIES, step_of
@@ -17,9 +17,9 @@ from voxelsight_store.db.tables import LIVE, Edge, File, Job, Naming, Project, n
 from voxelsight_store.errors import Refusal
 from voxelsight_store.jobs import dispatch, graph, states
 from voxelsight_store.jobs.drafts import Draft, Source, resolve, with_sources
-from voxelsight_store.jobs.graph import SUBMITTING
 from voxelsight_store.store import Store, new_id
 
+SUBMITTING = "being submitted"  # what a half-written study shows
 EXPERIMENTS_AT_ONCE = 20
 MANY_EXPERIMENTS = 5 * EXPERIMENTS_AT_ONCE
 
@@ -225,20 +225,20 @@ def _give_up(store: Store, project: str, cause: str, *where: Any) -> None:
     """Fail those of the studies that were never written whole."""
     ended = []
     with store.locked(project) as session:
-        for study in session.scalars(select(Job).where(_is_half_written(), *where)).all():
+        for study in session.scalars(select(Job).where(_is_being_written(), *where)).all():
             ended += states.end(session, study, Failure(message=cause))
     states.let_go(store, project, ended)
 
 
-def _is_half_written() -> Any:
-    return graph.is_tolerant() & graph.is_unfinished() & (Job.message == SUBMITTING)
+def _is_being_written() -> ColumnElement[bool]:
+    return graph.is_half_written() & graph.is_unfinished()
 
 
 def fail_interrupted(store: Store) -> None:
     """Fail the studies whose submission a crash cut short, and that nobody has sent again."""
     lapsed = Job.project.in_(select(Project.name)), Job.due < now()
     with store.sessions() as session:
-        projects = set(session.scalars(select(Job.project).where(_is_half_written(), *lapsed)))
+        projects = set(session.scalars(select(Job.project).where(_is_being_written(), *lapsed)))
     for project in projects:
         cause = "The server stopped while this study was being submitted. Submit it again."
         _give_up(store, project, cause, Job.project == project, Job.due < now())

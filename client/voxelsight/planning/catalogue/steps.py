@@ -1,5 +1,6 @@
 """Every step that a job can run, and running one."""
 
+import json
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,7 +11,7 @@ from voxelsight.planning.catalogue.model_steps import MODEL_STEPS
 from voxelsight.planning.catalogue.result_steps import RESULT_STEPS
 from voxelsight.planning.catalogue.step import Step
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.steps import Artifact, StepContext, Summary
+from voxelsight.schemas.steps import StepContext, Summary
 
 STEPS = DATA_STEPS | MODEL_STEPS | RESULT_STEPS
 # The kinds of step that have each rule.
@@ -27,20 +28,9 @@ def step_of(kind: str) -> Step:
     return STEPS[kind]
 
 
-def _check_format(source: Artifact) -> None:
-    step = STEPS.get(source.kind)
-    if source.kind != "file" and (step is None or source.summary["format"] > step.format):
-        raise InputError(f"{source.id} was made by a newer Voxelsight. Upgrade to use it.")
-    for parts in source.dependencies.values():
-        for part in parts:
-            _check_format(part)
-
-
 def run_step(step: Step, context: StepContext[Any]) -> Summary:
-    for sources in context.inputs.values():
-        for source in sources:
-            if not source.failure:
-                _check_format(source)
+    """Its summary, as it is to be stored: JSON has no NaN or infinity, so those become null."""
     summary = resolve(step.function)(context)
     stored: Summary = summary.model_dump(mode="json") if isinstance(summary, BaseModel) else summary
-    return stored | {"format": step.format}
+    finite: Summary = json.loads(json.dumps(stored), parse_constant=lambda _: None)
+    return finite | {"format": step.format}
