@@ -124,12 +124,12 @@ def test_raw_runs_are_refused_and_the_recipe_makes_them_importable(lab, real_dat
             lab.folder / f"run-{run + 1:02}_events.tsv", sep="\t", index=False
         )
     (lab.folder / "mask.nii.gz").write_bytes((real_data / "haxby/mask.nii.gz").read_bytes())
-    with pytest.raises(InputError, match=r"1,452 volumes.*\n.*From raw runs"):
+    with pytest.raises(InputError, match=r"1,452 volumes.*\n.*voxelsight betas"):
         lab.load(real_data / "haxby/bold.nii.gz", trials=sorted(lab.folder.glob("*_events.tsv")))
 
     page = (Path(__file__).parents[2] / "docs/your-data.md").read_text()
     monkeypatch.chdir(lab.folder)
-    exec(re.search(r"## From raw runs.*?```python\n(.*?)```", page, re.DOTALL)[1], {})
+    exec(re.search(r"## voxelsight betas.*?```python\n(.*?)```", page, re.DOTALL)[1], {})
     dataset = lab.load(
         lab.folder / "betas.nii.gz",
         trials=lab.folder / "trials.csv",

@@ -13,7 +13,7 @@ State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Preset = Literal["quick", "standard", "paper"]
 Proved = Literal["pending", "gpu", "cpu"]
 Scope = Literal["read", "write", "admin"]
-Makes = Literal["dataset", "image-set", "model", "result"]
+Makes = Literal["dataset", "image-set", "estimate", "model", "result"]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Slug = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,39}$")]
 Ids = Annotated[

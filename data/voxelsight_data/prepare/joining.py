@@ -21,9 +21,9 @@ from voxelsight_data.prepare.ordering import is_one_series
 from voxelsight_data.prepare.pairing import match_stimuli
 
 Arrangements = dict[tuple[str, str], Recording]  # by what the rows are, and how the files join
-RECIPE = (
-    "If this is a raw time series, first make one response for each trial: "
-    'see "From raw runs" in docs/your-data.md.'
+TIME_SERIES = (
+    "If this is a time series, give its BIDS folder, or first make one response for each trial "
+    "with: voxelsight betas RUN... --trials EVENTS --out DIR"
 )
 
 
@@ -171,7 +171,7 @@ def _joined(
 def _mismatch(found: Recording, counts: set[int], witness: str) -> InputError:
     wanted = min(counts)
     remedy = (
-        RECIPE
+        TIME_SERIES
         if found.raw
         else (
             f"Each trial needs one row. The difference is {abs(found.trials - wanted):,}: make "
@@ -180,7 +180,7 @@ def _mismatch(found: Recording, counts: set[int], witness: str) -> InputError:
     )
     if found.turned and not found.upright:
         shape = f"{found.trials:,} rows and {found.turned.trials:,} columns"
-        remedy = f"Each trial needs one row, or one column. Make the two agree. {RECIPE}"
+        remedy = f"Each trial needs one row, or one column. Make the two agree. {TIME_SERIES}"
     else:
         shape = f"{found.trials:,} {'volumes' if found.raw else 'trials'}"
     return InputError(f"{found.name} has {shape}, but {witness} {wanted:,}.\n{remedy}")

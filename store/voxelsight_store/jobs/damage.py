@@ -45,7 +45,7 @@ def _is_spoiled(user: Job, source: Job) -> bool:
     """
     slots = STEPS[user.kind].inputs
     keeps_it = any(slots[slot].kept for slot, ids in user.inputs.items() if source.id in ids)
-    is_data = source.makes in ("dataset", "image-set")
+    is_data = source.makes in ("dataset", "image-set", "estimate")
     return keeps_it or not is_data or user.state == "queued"
 
 
