@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,17 +12,19 @@ from benchmarks import experiments
 from benchmarks.direct import Direct
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
+from voxelsight.schemas.report.findings import Estimate, Verdict
 from voxelsight.schemas.steps import StepContext
 from voxelsight_data.dataset import Array, Dataset, pixel_hash
 from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
-from voxelsight_models.evaluation.intervals import Estimate, estimate, estimate_share
+from voxelsight_models.evaluation.intervals import estimate, estimate_share
 from voxelsight_models.evaluation.scoring import judged_features
 from voxelsight_models.evaluation.timing import Likeness
-from voxelsight_models.evaluation.verdict import Judged, Verdict, decide
+from voxelsight_models.evaluation.verdict import Judged, VerdictTests
 from voxelsight_models.regression import correlate
-from voxelsight_models.results import Result
+from voxelsight_models.results import Reconstructions
 from voxelsight_models.steps.inputs import split_of
+from voxelsight_models.training.compute import best_compute
 
 SEEDS, HONEST_SEEDS, SAMPLES = 100, 20, 1000
 RESAMPLES = ReportOptions().resamples
@@ -39,9 +42,8 @@ class RememberingJudge:
     def features(self, images: Array) -> torch.Tensor:
         keys = [pixel_hash(image) for image in images]
         if new := [row for row, key in enumerate(keys) if key not in self.known]:
-            self.known.update(
-                zip([keys[row] for row in new], judged_features(images[new]), strict=True)
-            )
+            features = judged_features(images[new], best_compute().exact)
+            self.known.update(zip([keys[row] for row in new], features, strict=True))
         found = torch.stack([self.known[key] for key in keys])
         while len(self.known) > self.MOST:
             del self.known[next(iter(self.known))]
@@ -63,13 +65,15 @@ def ridge_on(
     direct = Direct(folder)
     imported = direct.step("import-dataset", files=[folder / "lab.npz"])
     plan = direct.plan(imported, [], ["ridge"], {"size": experiments.SIDE, "controls": False})
-    result = Result.open(direct.run(plan.inputs["reconstructions"][0]))
+    result = Reconstructions.open(direct.run(plan.inputs["reconstructions"][0]))
     dataset = Dataset.open(imported.path)
-    sides = split_of(StepContext(plan.options, {"dataset": [imported]}, folder, plan.selection))
-    targets = [target["rows"] for target in result.targets]
-    design = Design.of(dataset, sides.train + sides.validation, targets, judge)
+    split = split_of(StepContext(plan.options, {"dataset": [imported]}, folder, plan.selection))
+    targets = [target.rows for target in result.targets]
+    design = Design.of(
+        dataset.trials, dataset.images, split.train + split.validation, targets, judge
+    )
     stimuli = dataset.images[design.stimuli]
-    features = judged_features(result.pictures)
+    features = judged_features(result.pictures, best_compute().exact)
 
     def similarity_to(rows: Array) -> Array:
         return (features @ judge.features(dataset.images[rows]).T).cpu().numpy()
@@ -77,16 +81,28 @@ def ridge_on(
     return result.pictures, stimuli, design, Judged(similarity_to(design.stimuli), similarity_to)
 
 
-def verdicts_of(experiment: experiments.Experiment, seeds: range, folder: Path) -> list[Verdict]:
-    judge, found = RememberingJudge(), []
+class Refusal(NamedTuple):
+    """Stands for the verdict on an experiment that could not be run."""
+
+    verdict: str
+    reason: str
+    p_value: None = None
+    p_any: None = None
+
+
+def verdicts_of(
+    experiment: experiments.Experiment, seeds: range, folder: Path
+) -> list[Verdict | Refusal]:
+    """The verdict on ridge under each seed."""
+    judge, found = RememberingJudge(), list[Verdict | Refusal]()
     for seed in seeds:
         arrays = experiment(np.random.default_rng(seed))
         with tempfile.TemporaryDirectory(dir=folder) as own:
             try:
                 *_, design, judged = ridge_on(arrays, Path(own), judge)
-                found.append(decide(judged, design, RESAMPLES))
+                found.append(VerdictTests(design, RESAMPLES).decide(judged))
             except InputError as error:
-                found.append(Verdict("refused", str(error)))
+                found.append(Refusal("refused", str(error)))
     return found
 
 
@@ -103,8 +119,8 @@ def verdicts(folder: Path) -> None:
 
 
 def _holds(found: Estimate | None, truth: float) -> bool:
-    assert found and found["low"] is not None and found["high"] is not None
-    return bool(found["low"] <= truth <= found["high"])
+    assert found and found.low is not None and found.high is not None
+    return bool(found.low <= truth <= found.high)
 
 
 def two_way_coverage(similarity: Array, stimuli: int, samples: int) -> float:

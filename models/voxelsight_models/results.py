@@ -2,17 +2,23 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
+from pydantic import TypeAdapter
 
 from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.report.experiment import DetailedTarget
 from voxelsight.schemas.selection import NO_IMAGE, SEEN, Trials
-from voxelsight.schemas.steps import Artifact, Summary
+from voxelsight.schemas.steps import Artifact
+from voxelsight.schemas.summaries.results import ReconstructionSummary
 from voxelsight_data.dataset import Array
+from voxelsight_models.evaluation.controls import MethodPictures
+
+TARGETS = TypeAdapter(list[DetailedTarget])  # the content of targets.json
 
 
 @dataclass(frozen=True)
@@ -67,54 +73,76 @@ def list_targets(trials: Trials, rows: list[int], average: bool) -> list[Target]
 
 
 def write_result(
-    out: Path, method: str, targets: list[Target], pictures: Array, details: dict[str, list[Any]]
+    out: Path,
+    method: str,
+    targets: list[Target],
+    pictures: Array,
+    details: Mapping[str, Sequence[object]],
 ) -> None:
+    """Save `pictures` (targets, size, size, 3) uint8, as one array and one by one.
+
+    Each of `details` has a value for each target, and is stored as a field of `DetailedTarget`.
+    """
     np.save(out / "reconstructions.npy", pictures)
     (out / method).mkdir()
-    for target, picture in zip(targets, pictures, strict=True):
+    records = []
+    for place, (target, picture) in enumerate(zip(targets, pictures, strict=True)):
         Image.fromarray(picture).save(out / method / f"{target.name}.png")
-    listed = [
-        {"name": target.name, "stimulus": target.stimulus, "rows": target.table_rows}
-        | {"condition": target.condition}
-        | {name: values[i] for name, values in details.items()}
-        for i, target in enumerate(targets)
-    ]
-    (out / "targets.json").write_text(json.dumps(listed))
+        record = {
+            "name": target.name,
+            "stimulus": target.stimulus,
+            "rows": target.table_rows,
+            "condition": target.condition,
+        }
+        records.append(record | {name: values[place] for name, values in details.items()})
+    (out / "targets.json").write_text(json.dumps(records))
 
 
 @dataclass(frozen=True)
-class Result:
-    """One method's pictures, with those of its controls."""
+class Reconstructions:
+    """One method's stored pictures, with those of its controls. Arrays are uint8."""
 
-    source: Artifact
-    targets: list[dict[str, Any]]  # those with a known stimulus first; `rows` are the user's
-    pictures: Array
-    noise: Array | None
-    ceiling: Array | None
-    candidates: Array | None
+    folder: Path
+    summary: ReconstructionSummary
+    targets: list[DetailedTarget]  # those with a known stimulus first
+    pictures: Array  # (targets, size, size, 3)
+    from_noise: Array | None  # (draws, size, size, 3)
+    from_true_latents: Array | None  # (targets with a known stimulus, size, size, 3)
+    candidates: Array | None  # (targets, kept, size, size, 3), best first
 
     @classmethod
-    def open(cls, source: Artifact) -> "Result":
-        files = (source.path / f"{name}.npy" for name in ("noise", "ceiling", "candidates"))
-        optional = [np.load(file, mmap_mode="r") if file.exists() else None for file in files]
-        targets = json.loads((source.path / "targets.json").read_bytes())
-        return cls(source, targets, np.load(source.path / "reconstructions.npy"), *optional)
+    def open(cls, source: Artifact) -> "Reconstructions":
+        """Of a step that reconstructed, or took in pictures made elsewhere."""
 
-    def only(self, places: list[int]) -> "Result":
-        """With just those of its targets, whose stimuli are known."""
-        return replace(
-            self,
-            targets=[self.targets[place] for place in places],
-            pictures=self.pictures[places],
-            ceiling=None if self.ceiling is None else self.ceiling[places],
-            candidates=None if self.candidates is None else self.candidates[places],
+        def if_stored(name: str) -> Array | None:
+            file = source.path / name
+            return np.load(file, mmap_mode="r") if file.exists() else None
+
+        return cls(
+            folder=source.path,
+            summary=source.summary_as(ReconstructionSummary),
+            targets=TARGETS.validate_json((source.path / "targets.json").read_bytes()),
+            pictures=np.load(source.path / "reconstructions.npy"),
+            from_noise=if_stored("noise.npy"),
+            from_true_latents=if_stored("ceiling.npy"),
+            candidates=if_stored("candidates.npy"),
         )
 
     @property
     def method(self) -> str:
-        return str(self.source.summary["method"])
+        """What reports call the pictures."""
+        return self.summary.method
 
-    @property
-    def steps(self) -> dict[str, Summary]:
-        """The steps behind its model, by kind. Of several banks, the last."""
-        return {step["kind"]: step for step in self.source.summary["steps"]}
+    def for_assessment(self, ridge: "Reconstructions | None") -> MethodPictures:
+        """Its pictures and what bears on judging them, in a report with that baseline."""
+        steps = self.summary.steps
+        made_here = self.summary.model is not None  # pictures from elsewhere may have any name
+        return MethodPictures(
+            pictures=self.pictures,
+            from_noise=self.from_noise,
+            from_true_latents=self.from_true_latents,
+            candidates=self.candidates,
+            seen_in_training=self.summary.seen_in_training,
+            networks=frozenset(network for step in steps for network in step.options.weights()),
+            is_ridge=made_here and ridge is not None and self.method == ridge.method,
+        )

@@ -16,7 +16,7 @@ from voxelsight.planning.catalogue.metrics import METRICS
 from voxelsight.schemas.steps import Monitor
 from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_models.evaluation.metrics import clip, judge, pixels
-from voxelsight_models.evaluation.scoring import Pairing, score
+from voxelsight_models.evaluation.scoring import Pairing, PictureSet, score
 from voxelsight_models.pictures import resize
 from voxelsight_models.pretrained import weights
 from voxelsight_models.training.compute import Compute
@@ -33,7 +33,8 @@ def asked_for(name):
 
 
 def scored(family):
-    return score([Pairing(MADE, np.arange(3), np.arange(3))], TRUE, [family], CPU, Monitor())[0]
+    made = PictureSet(MADE, {"own": Pairing(np.arange(3), np.arange(3))})
+    return score([made], TRUE, [family], CPU, Monitor())["own"]
 
 
 def their_ssim(a, b):

@@ -5,8 +5,8 @@ import pytest
 from scipy import ndimage, stats
 
 from benchmarks.verdicts import mean_coverage, two_way_coverage
+from voxelsight.schemas.report.findings import Estimate
 from voxelsight.schemas.selection import Trials
-from voxelsight_data.dataset import Dataset
 from voxelsight_models.evaluation import dependence, identification, intervals, timing
 from voxelsight_models.evaluation.permutation import permutation_p, smooth_curves
 
@@ -45,26 +45,24 @@ def test_identification_equals_counting(rng):
 def test_intervals_and_leads_agree_with_scipy(rng):
     values, each = rng.normal(0.2, 1, 60), np.arange(60)
     found, student = intervals.estimate(values, each, 5000), stats.ttest_1samp(values, 0)
-    np.testing.assert_allclose(
-        [found["low"], found["high"]], student.confidence_interval(), atol=0.01
-    )
+    np.testing.assert_allclose([found.low, found.high], student.confidence_interval(), atol=0.01)
     assert intervals.lead_p(values, each) == pytest.approx(student.pvalue / 2)
 
     found = intervals.estimate_share(np.repeat([0.0, 1.0], [3, 17]), np.arange(20), 50_000)
     exact = stats.binomtest(17, 20).proportion_ci()
-    np.testing.assert_allclose([found["low"], found["high"]], exact, atol=0.005)
+    np.testing.assert_allclose([found.low, found.high], exact, atol=0.005)
 
 
 @pytest.mark.parametrize("estimate", [intervals.estimate, intervals.estimate_share])
 def test_copies_of_a_stimulus_do_not_narrow_its_interval(rng, estimate):
     values, each = rng.random(12), np.arange(12)
     copied = estimate(values.repeat(9), each.repeat(9), 500)
-    assert copied == pytest.approx(estimate(values, each, 500))
+    assert dict(copied) == pytest.approx(dict(estimate(values, each, 500)))
 
 
 def test_one_stimulus_gives_a_mean_and_no_interval():
     values = np.array([0.3, np.nan])
-    assert intervals.estimate(values, np.arange(2), 100) == {"mean": 0.3, "low": None, "high": None}
+    assert intervals.estimate(values, np.arange(2), 100) == Estimate(mean=0.3, low=None, high=None)
     assert intervals.estimate(values[1:], np.arange(1), 100) is None
 
 
@@ -117,7 +115,8 @@ def test_time_controls_guess_from_neighbours_and_from_the_same_place_in_other_ru
     )
     images = np.arange(30, dtype=np.uint8).repeat(3).reshape(30, 1, 1, 3)
     controls = timing.time_controls(
-        Dataset(np.zeros((30, 1)), images, trials, None),
+        trials,
+        images,
         [row for row in range(30) if row != 18],
         [[18]],
         np.arange(1),

@@ -1,1 +1,1 @@
-"""Scoring, controls and statistics."""
+"""Scores, controls, intervals and verdicts. `assessment` joins them, and `arrays` is the way in."""

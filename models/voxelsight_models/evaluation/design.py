@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxelsight.schemas.selection import Trials
-from voxelsight_data.dataset import Array, Dataset
+from voxelsight_data.dataset import Array
 from voxelsight_models.evaluation import dependence, timing
 
 Judge = Callable[[Array], timing.Likeness]  # given the test stimuli, likens any images to them
@@ -56,18 +56,20 @@ class Design:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, train: list[int], targets: list[list[int]], judge: Judge
+        cls, trials: Trials, images: Array, train: list[int], targets: list[list[int]], judge: Judge
     ) -> "Design":
-        """From the training trials, and each target's trials."""
-        trials = dataset.trials
+        """From the training trials, and each target's trials.
+
+        `images` (stimuli, size, size, 3) holds the stimuli of all `trials`.
+        """
         shown = [trials.stimulus[rows[0]] for rows in targets]
         stimuli, truth = np.unique(shown, return_inverse=True)
         stimulus_of = {row: own for own, rows in zip(truth, targets, strict=True) for row in rows}
         categories = _categories(trials, train, stimulus_of)
-        images = dataset.images[stimuli]
+        test_images = images[stimuli]
 
-        liken = judge(images)
-        likeness = dependence.centred_likeness(liken(images))
+        liken = judge(test_images)
+        likeness = dependence.centred_likeness(liken(test_images))
         adjacency = timing.adjacency(trials, stimulus_of)
         groups = within_category = dependence.independent_groups(likeness, adjacency)
         if categories is not None:
@@ -77,9 +79,9 @@ class Design:
                 within_category = dependence.look_alikes(likeness)
             groups = dependence.with_blocks(groups, same, adjacency)
 
-        controls = timing.time_controls(dataset, train, targets, truth, liken)
+        controls = timing.time_controls(trials, images, train, targets, truth, liken)
         return cls(
-            stimuli, truth, categories, _appearance(images), groups, within_category, controls
+            stimuli, truth, categories, _appearance(test_images), groups, within_category, controls
         )
 
     def per_stimulus(self, values: Array) -> Array:
@@ -93,7 +95,7 @@ class Design:
         return dependence.group_means(self.appearance, groups), _commonest(categories, groups)
 
     def shuffled(self, seed: int) -> Array | None:
-        """For each target, a target of another group, or else of another stimulus, if any is."""
+        """(targets,): for each, one of another group, or else of another stimulus, if any is."""
         groups = self.groups if self.groups.any() else np.arange(len(self.stimuli))
         if not groups.any():
             return None

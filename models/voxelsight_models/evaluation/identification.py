@@ -1,7 +1,7 @@
 """Identification: whether a picture is more like its own stimulus than like the others."""
 
 import numpy as np
-from scipy.special import comb
+from scipy import stats
 
 from voxelsight_data.dataset import Array
 
@@ -28,10 +28,14 @@ def two_way(similarity: Array, truth: Array, allowed: Array | None = None) -> Ar
 
 
 def n_way(similarity: Array, truth: Array, n: int) -> Array:
-    """The exact chance of beating n - 1 random other stimuli, with ties broken at random."""
+    """(pictures,): the exact chance of beating n - 1 random other stimuli. Ties break at random.
+
+    `similarity` is (pictures, stimuli), and `truth` (pictures,) gives each one's own column.
+    """
     beaten, tied, _ = _rivals(similarity, truth, None)
     others = similarity.shape[1] - 1
-    below = np.concatenate(
-        [[0], np.cumsum(comb(np.arange(others + 1), n - 1) / comb(others, n - 1))]
-    )
-    return np.asarray((below[beaten + tied + 1] - below[beaten]) / (tied + 1))
+    # For each number of stimuli that rank lower, the chance that every rival is one of them.
+    wins = stats.hypergeom.pmf(n - 1, others, np.arange(others + 1), n - 1)
+    # A tie makes each rank from `beaten` to `beaten + tied` equally likely.
+    summed = np.concatenate([[0], np.cumsum(wins)])
+    return np.asarray((summed[beaten + tied + 1] - summed[beaten]) / (tied + 1))

@@ -4,21 +4,12 @@ Each function takes `values` (stimuli,), of which NaN ones are left out, and `gr
 Stimuli of one group may depend on each other, so it is groups that are resampled.
 """
 
-from typing import TypedDict
-
 import numpy as np
 from scipy import stats
 
+from voxelsight.schemas.report.findings import Estimate
 from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import Array
-
-
-class Estimate(TypedDict):
-    """A mean and its 95 % interval, which is None where one group gave every value."""
-
-    mean: float
-    low: float | None
-    high: float | None
 
 
 def _totals(values: Array, groups: Array) -> tuple[Array, Array]:
@@ -85,8 +76,10 @@ def lead_p(differences: Array, groups: Array) -> float:
 
 
 def lies_above(found: Estimate | None, level: float) -> bool:
-    return found is not None and found["low"] is not None and found["low"] > level
+    """Whether there is an interval, and all of it is above `level`."""
+    return found is not None and found.low is not None and found.low > level
 
 
 def lies_below(found: Estimate | None, level: float) -> bool:
-    return found is not None and found["high"] is not None and found["high"] < level
+    """Whether there is an interval, and all of it is below `level`."""
+    return found is not None and found.high is not None and found.high < level

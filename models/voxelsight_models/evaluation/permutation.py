@@ -6,7 +6,7 @@
 import math
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 from scipy.spatial.distance import cdist
 
 from voxelsight_data.dataset import Array
@@ -28,13 +28,13 @@ def smooth_curves(properties: Array, count: int) -> Array:
     return curves[:, len(strengths) - count :]
 
 
-def orderings(strata: Array) -> float:
-    """The logarithm of the number of ways to permute within `strata`."""
-    return sum(math.lgamma(size + 1) for size in np.bincount(strata))
+def log_orderings(strata: Array) -> float:
+    """The logarithm of the number of ways to permute within `strata` (stimuli,)."""
+    return float(special.gammaln(np.bincount(strata) + 1).sum())
 
 
 def shuffle_within(strata: Array, rng: np.random.Generator) -> Array:
-    """A permutation that moves each item only within its stratum."""
+    """A permutation (stimuli,) that moves each stimulus only within its stratum."""
     order = np.empty(len(strata), int)
     order[np.argsort(strata, kind="stable")] = np.lexsort((rng.random(len(strata)), strata))
     return order

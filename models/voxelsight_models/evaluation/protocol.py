@@ -4,33 +4,36 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from voxelsight.schemas.options import ReportOptions
+from voxelsight.schemas.report.findings import (
+    HEADLINE,
+    WITHIN_CATEGORY,
+    Estimate,
+    Estimates,
+    MetricDescription,
+)
 from voxelsight_data.dataset import Array
 from voxelsight_models.evaluation import identification, intervals
 from voxelsight_models.evaluation.design import Design
-from voxelsight_models.evaluation.intervals import Estimate
 from voxelsight_models.evaluation.metrics import Family, Metric, judge
 from voxelsight_models.evaluation.scoring import Scores
 
-HEADLINE = "judged_two_way"
-WITHIN_CATEGORY = "judged_within_category"
 Values = dict[str, Array]  # by metric, (targets,)
-Estimates = dict[str, Estimate | None]  # by metric
 
 
-@dataclass(frozen=True)
-class Figure:
-    """How a report presents a metric."""
+def _describe(metric: Metric) -> MetricDescription:
+    settings = metric.settings
+    if metric.lower_is_better:
+        settings += "; lower is better"
+    return MetricDescription(
+        label=metric.label,
+        settings=settings,
+        percent=metric.kind == "two-way",
+        lower_is_better=metric.lower_is_better,
+    )
 
-    label: str
-    settings: str
-    percent: bool = True  # a share from 0 to 1
-    lower_is_better: bool = False
 
-    @classmethod
-    def of(cls, metric: Metric) -> "Figure":
-        lower = metric.lower_is_better
-        settings = f"{metric.settings}; lower is better" if lower else metric.settings
-        return cls(metric.label, settings, metric.kind == "two-way", lower)
+def _describe_share(label: str, settings: str) -> MetricDescription:
+    return MetricDescription(label=label, settings=settings, percent=True, lower_is_better=False)
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,22 @@ class Protocol:
         return {f"judged_{n}_way": n for n in self.options.n_way if n <= len(self.design.stimuli)}
 
     @cached_property
-    def figures(self) -> dict[str, Figure]:
-        """By metric: the judge's, those that follow from its similarities, and the rest."""
-        found = {metric.name: Figure.of(metric) for metric in judge.FAMILY.metrics}
+    def metrics(self) -> dict[str, MetricDescription]:
+        """By name: the judge's, those that follow from its similarities, and the rest."""
+        found = {metric.name: _describe(metric) for metric in judge.FAMILY.metrics}
         for name, n in self.n_way.items():
             settings = f"the exact chance of beating {n - 1} random rivals"
-            found[name] = Figure(f"Judged {n}-way", settings)
+            found[name] = _describe_share(f"Judged {n}-way", settings)
         if self.design.categories is not None:
-            found[WITHIN_CATEGORY] = Figure(
+            found[WITHIN_CATEGORY] = _describe_share(
                 "Judged two-way within category", "rivals come from the stimulus's own category"
             )
-        return found | {m.name: Figure.of(m) for family in self.families for m in family.metrics}
+        for family in self.families:
+            found |= {metric.name: _describe(metric) for metric in family.metrics}
+        return found
 
     def per_image(self, scores: Scores) -> Values:
+        """Each metric's value for each target. Similarities become shares of identification."""
         truth, categories = self.design.truth, self.design.categories
         values = {
             name: score if score.ndim == 1 else identification.two_way(score, truth)
@@ -73,15 +79,15 @@ class Protocol:
         return values
 
     def means(self, values: Values) -> Estimates:
+        """Each metric's mean over stimuli, with its interval."""
         return {
-            name: self._estimate(name, v, self.figures[name].percent) for name, v in values.items()
+            name: self._estimate(name, own, share=self.metrics[name].percent)
+            for name, own in values.items()
         }
 
-    def differences(self, first: Values, second: Values) -> Estimates:
-        """First minus second, paired by stimulus, on the metrics of `second`."""
-        return {
-            name: self._estimate(name, first[name] - second[name], share=False) for name in second
-        }
+    def difference(self, metric: str, first: Values, second: Values) -> Estimate | None:
+        """First minus second on one metric, paired by stimulus."""
+        return self._estimate(metric, first[metric] - second[metric], share=False)
 
     def _estimate(self, metric: str, values: Array, share: bool) -> Estimate | None:
         estimate = intervals.estimate_share if share else intervals.estimate

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxelsight.schemas.steps import Summary
+from voxelsight.schemas.report.experiment import RegionReliability, Reliability
 from voxelsight_data.dataset import Dataset
 from voxelsight_models.results import list_targets
 from voxelsight_models.sessions.corrections import without_offsets
@@ -10,7 +10,7 @@ from voxelsight_models.sessions.corrections import without_offsets
 MAX_STIMULI = 1000
 
 
-def reliability(dataset: Dataset, rows: list[int]) -> Summary | None:
+def reliability(dataset: Dataset, rows: list[int]) -> Reliability | None:
     """Each region's median single-trial reliability, and its noise ceiling on r for the means.
 
     Only repeats in one condition count, that of the first target. Each stimulus has its own number.
@@ -29,19 +29,20 @@ def reliability(dataset: Dataset, rows: list[int]) -> Summary | None:
     noise = squares / (repeats - 1).sum() + 1e-30
     noise_of_mean = noise * np.mean(1 / repeats)
     signal = np.maximum(np.var(means, axis=0, ddof=1) - noise_of_mean, 0)
-    single, ceiling = signal / (signal + noise), np.sqrt(signal / (signal + noise_of_mean))
+    single_trial = signal / (signal + noise)
+    noise_ceiling = np.sqrt(signal / (signal + noise_of_mean))
     regions = {
-        name: {
-            "voxels": len(columns),
-            "reliability": float(np.median(single[columns])),
-            "noise_ceiling": float(np.median(ceiling[columns])),
-        }
+        name: RegionReliability(
+            voxels=len(columns),
+            reliability=float(np.median(single_trial[columns])),
+            noise_ceiling=float(np.median(noise_ceiling[columns])),
+        )
         for name, columns in dataset.voxels.rois.items()
     }
-    return {
-        "condition": repeated[0].condition,
-        "stimuli": len(repeated),
-        "repeats": float(repeats.mean()),
-        "repeats_by_stimulus": {target.name: len(target.rows) for target in repeated},
-        "regions": regions,
-    }
+    return Reliability(
+        condition=repeated[0].condition,
+        stimuli=len(repeated),
+        repeats=float(repeats.mean()),
+        repeats_by_stimulus={target.name: len(target.rows) for target in repeated},
+        regions=regions,
+    )

@@ -1,7 +1,9 @@
 """Scoring sets of pictures against the stimuli, with one pass of each network over each picture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -9,79 +11,124 @@ from torch import Tensor
 
 from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Array
-from voxelsight_models.evaluation.metrics import Family, judge
-from voxelsight_models.training.compute import Compute, exact_compute
+from voxelsight_models.evaluation.metrics import Family, Features, Metric, judge
+from voxelsight_models.training.compute import Compute
 
+KeyT = TypeVar("KeyT")
 Scores = dict[str, Array]  # by metric: (pairs,) if paired, (pairs, stimuli) similarities if two-way
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """Pairs of a picture and a stimulus. Several pairings may share one array of pictures."""
+    """Which picture is set against which stimulus."""
 
-    pictures: Array  # (pictures, side, side, 3) uint8
-    shown: Array  # (pairs,), rows of `pictures`
-    truth: Array  # (pairs,), rows of the stimuli
+    pictures: Array  # (pairs,), rows of a set's pictures
+    stimuli: Array  # (pairs,), rows of the stimuli
+
+    def among(self, start: int, stop: int) -> tuple[Array, "Pairing"]:
+        """The places of the pairs whose picture is in that range, and those pairs within it."""
+        places = np.flatnonzero((self.pictures >= start) & (self.pictures < stop))
+        return places, Pairing(self.pictures[places] - start, self.stimuli[places])
+
+
+@dataclass(frozen=True)
+class PictureSet(Generic[KeyT]):
+    """Pictures, and every way in which they are paired with the stimuli."""
+
+    pictures: Array  # (pictures, size, size, 3) uint8
+    pairings: Mapping[KeyT, Pairing]
+
+
+class _Scorer:
+    """One family's network, with its features of the stimuli."""
+
+    def __init__(self, family: Family, stimuli: Array, compute: Compute) -> None:
+        self.family, self.compute, self.embed = family, compute, family.load(compute)
+        batches = [features for _, features in self.batches(stimuli)]
+        self.stimuli = [torch.cat(parts) for parts in zip(*batches, strict=True)]
+
+    def batches(self, pictures: Array) -> Iterator[tuple[int, Features]]:
+        """The first row of each batch, and the batch's features."""
+        for start in range(0, len(pictures), self.family.batch):
+            batch = pictures[start : start + self.family.batch]
+            yield start, self.embed(self.compute.pictures(batch))
+
+    def measure(
+        self, metric: Metric, features: Features, pairings: Mapping[KeyT, Pairing]
+    ) -> dict[KeyT, Tensor]:
+        """Each pairing's values, for the pictures that have those `features`."""
+        made, true = features[metric.feature], self.stimuli[metric.feature]
+        if metric.kind == "two-way":
+            similarity = metric.measure(made, true)
+            return {key: similarity[pairs.pictures] for key, pairs in pairings.items()}
+        return {
+            key: metric.measure(made[pairs.pictures], true[pairs.stimuli])
+            for key, pairs in pairings.items()
+        }
+
+    def score(self, given: PictureSet[KeyT], on_batch: Callable[[], None]) -> dict[KeyT, Scores]:
+        """Each pairing's scores on this family's metrics."""
+        scores = {key: self._blank(len(pairs.pictures)) for key, pairs in given.pairings.items()}
+        for start, features in self.batches(given.pictures):
+            on_batch()
+            places, pairings = {}, {}
+            for key, pairing in given.pairings.items():
+                found, pairs = pairing.among(start, start + self.family.batch)
+                if len(found):
+                    places[key], pairings[key] = found, pairs
+            for metric in self.family.metrics:
+                for key, values in self.measure(metric, features, pairings).items():
+                    scores[key][metric.name][places[key]] = values.cpu().numpy()
+        return scores
+
+    def _blank(self, pairs: int) -> Scores:
+        shapes = {"paired": (pairs,), "two-way": (pairs, len(self.stimuli[0]))}
+        return {metric.name: np.empty(shapes[metric.kind]) for metric in self.family.metrics}
 
 
 @torch.no_grad()
 def score(
-    pairings: list[Pairing],
+    sets: Sequence[PictureSet[KeyT]],
     stimuli: Array,
     families: list[Family],
     compute: Compute,
     monitor: Monitor,
-) -> list[Scores]:
-    results: list[Scores] = [{} for _ in pairings]
-    arrays = {id(pairing.pictures): pairing.pictures for pairing in pairings}.values()
-    for done, family in enumerate(families):
-        embed, step = family.load(compute), family.batch
-        batches = (
-            embed(compute.pictures(stimuli[i : i + step])) for i in range(0, len(stimuli), step)
-        )
-        true = [torch.cat(parts) for parts in zip(*batches, strict=True)]
-        for place, pictures in enumerate(arrays):
-            for start in range(0, len(pictures), step):
-                monitor.progress((done + place / len(arrays)) / len(families), "scoring pictures")
-                made = embed(compute.pictures(pictures[start : start + step]))
-                for metric in family.metrics:
-                    ours, theirs = made[metric.feature], true[metric.feature]
-                    matrix = metric.measure(ours, theirs) if metric.kind == "two-way" else None
-                    for pairing, scores in zip(pairings, results, strict=True):
-                        here = (pairing.shown >= start) & (pairing.shown < start + step)
-                        if pairing.pictures is not pictures or not here.any():
-                            continue
-                        rows = pairing.shown[here] - start
-                        values = (
-                            metric.measure(ours[rows], theirs[pairing.truth[here]])
-                            if matrix is None
-                            else matrix[rows]
-                        )
-                        scores.setdefault(metric.name, np.empty((len(here), *values.shape[1:])))[
-                            here
-                        ] = values.cpu().numpy()
-    return results
+) -> dict[KeyT, Scores]:
+    """The scores of every pairing, by its key. `stimuli` is (stimuli, size, size, 3) uint8.
+
+    Families take turns, so that one network and one set of the stimuli's features is held at once.
+    """
+    scores: dict[KeyT, Scores] = {key: {} for given in sets for key in given.pairings}
+    for families_done, family in enumerate(families):
+        scorer = _Scorer(family, stimuli, compute)
+        for sets_done, given in enumerate(sets):
+            fraction = (families_done + sets_done / len(sets)) / len(families)
+            on_batch = partial(monitor.progress, fraction, "scoring pictures")
+            for key, found in scorer.score(given, on_batch).items():
+                scores[key] |= found
+        del scorer
+    return scores
 
 
-def judged_features(images: Array) -> Tensor:
+def judged_features(images: Array, compute: Compute) -> Tensor:
     """(images, features): unit vectors whose dot products are the headline's similarities."""
-    compute = exact_compute()
     embed = judge.load(compute, (judge.HEADLINE_BLOCK,))
-    return compute.map(lambda pictures: embed(pictures)[0], images, judge.SIDE)
+    return compute.map(lambda pictures: embed(pictures)[0], images, judge.RESOLUTION)
 
 
-def likeness_to(stimuli: Array) -> Callable[[Array], Array]:
+def likeness_to(stimuli: Array, compute: Compute) -> Callable[[Array], Array]:
     """A function from pictures to their judged similarities (pictures, stimuli).
 
-    Both are (n, side, side, 3) uint8. The judge looks at the stimuli once, however often it is
+    Both are (n, size, size, 3) uint8. The judge looks at the stimuli once, however often it is
     asked.
     """
-    true = judged_features(stimuli)
+    true = judged_features(stimuli, compute)
 
     def likeness(pictures: Array) -> Array:
         if pictures is stimuli:
             return (true @ true.T).cpu().numpy()
         pieces = np.array_split(pictures, 1 + len(pictures) // 1000)
-        return torch.cat([judged_features(piece) @ true.T for piece in pieces]).cpu().numpy()
+        similarities = [judged_features(piece, compute) @ true.T for piece in pieces]
+        return torch.cat(similarities).cpu().numpy()
 
     return likeness

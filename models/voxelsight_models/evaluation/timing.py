@@ -12,14 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxelsight.schemas.selection import Trials
-from voxelsight_data.dataset import Array, Dataset
+from voxelsight_data.dataset import Array
 
 NEIGHBOURS, STRETCH = 3, 24  # training trials on each side of a test trial
 OTHER_RUNS = 2
 NEARBY = "training images nearby in time"
 STRETCH_MEAN = "mean training image of that stretch of time"
 SAME_PLACE = "training images at that place in other runs"
-Likeness = Callable[[Array], Array]  # from images (n, side, side, 3) to similarities (n, others)
+Likeness = Callable[[Array], Array]  # from images (n, size, size, 3) to similarities (n, others)
 Guess = dict[int, float]  # the weight of each training stimulus in a guess at a test trial's image
 
 
@@ -92,25 +92,34 @@ def _blend(images: Array, used: Array, weights: Array) -> Array:
 
 
 def time_controls(
-    dataset: Dataset, train: list[int], targets: list[list[int]], truth: Array, judge: Likeness
+    trials: Trials,
+    images: Array,
+    train: list[int],
+    targets: list[list[int]],
+    truth: Array,
+    judge: Likeness,
 ) -> dict[str, TimeControl]:
-    """By name, those that the design allows. `judge` likens images to the test stimuli."""
-    trials, test = dataset.trials, {row for rows in targets for row in rows}
+    """By name, those that the design allows.
+
+    `images` holds the stimuli of all `trials`. `targets` lists each target's trials, and `truth`
+    (targets,) gives its test stimulus. `judge` likens any images to the test stimuli.
+    """
+    test = {row for rows in targets for row in rows}
     known, controls = set(train) - test, {}
     nearby = _around(trials, trials.in_time_order(), known, NEIGHBOURS)
     nearby |= _within_runs(trials, known, NEIGHBOURS)
     for name, guesses in ((NEARBY, nearby), (SAME_PLACE, _same_place(trials, known, test))):
         used, weights = _mixtures(guesses, targets)
         if len(used):
-            similarity = judge(dataset.images[used])  # (used, stimuli)
-            likest = np.where(weights > 0, similarity.T[truth], -np.inf).argmax(1)
-            rivals = np.where(weights.any(1), used[likest], -1)
+            similarity = judge(images[used])  # (used, stimuli)
+            likeliest = np.where(weights > 0, similarity.T[truth], -np.inf).argmax(1)
+            rivals = np.where(weights.any(1), used[likeliest], -1)
             controls[name] = TimeControl(weights @ similarity, rivals)
 
     # Averaging pixels, as ridge does, brings out what a stretch of images only faintly shares.
     used, weights = _mixtures(_within_runs(trials, known, STRETCH), targets)
     if len(used):
         distinct, which = np.unique(weights, axis=0, return_inverse=True)
-        means = np.stack([_blend(dataset.images, used, mixture) for mixture in distinct])
+        means = np.stack([_blend(images, used, mixture) for mixture in distinct])
         controls[STRETCH_MEAN] = TimeControl(judge(means)[which], controls[NEARBY].rivals)
     return controls

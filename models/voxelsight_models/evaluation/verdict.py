@@ -8,9 +8,11 @@ own stimuli than like training images of the same time.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from voxelsight.schemas.report.findings import Estimate, Outcome, Verdict
 from voxelsight_data.dataset import Array
 from voxelsight_models.evaluation import intervals, permutation
 from voxelsight_models.evaluation.dependence import block_means
@@ -18,24 +20,16 @@ from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.timing import TimeControl
 
-ABOVE = "above its controls"
-COARSE = "coarse properties only"
-NOT_ABOVE = "not above its controls"
-TOO_FEW = "too few test stimuli to tell"
-UNFAIR = "not a fair test"
+ABOVE: Outcome = "above its controls"
+COARSE: Outcome = "coarse properties only"
+NOT_ABOVE: Outcome = "not above its controls"
+TOO_FEW: Outcome = "too few test stimuli to tell"
+UNFAIR: Outcome = "not a fair test"
 
 MIN_STIMULI = 10
 MIN_ORDERINGS = 100
 LEVEL = 0.025  # one-sided, as one end of a 95 % interval is
 TIME_LEVEL = 0.01  # a time control that is at chance would only add noise to the comparison
-
-
-@dataclass(frozen=True)
-class Verdict:
-    verdict: str
-    reason: str
-    p_value: float | None = None  # against showing no more than coarse properties and the time
-    p_any: float | None = None  # against showing no more than the time
 
 
 @dataclass(frozen=True)
@@ -58,15 +52,15 @@ class Judged:
 
 @dataclass(frozen=True)
 class Evidence:
-    """For one claim."""
+    """What one method's pictures have to show for one claim."""
 
     p: float
     unbeaten: list[str]  # time controls that do as well
 
 
 @dataclass(frozen=True)
-class Test:
-    """A permutation test on a design, in which groups of stimuli swap within strata."""
+class PermutationTest:
+    """A test of one claim, in which groups of stimuli swap their pictures within strata."""
 
     design: Design
     groups: Array  # (stimuli,)
@@ -74,30 +68,18 @@ class Test:
     covariates: Array  # (groups, properties)
     resamples: int
 
-    @classmethod
-    def of_anything(cls, design: Design, resamples: int) -> "Test":
-        count = design.groups.max() + 1
-        return cls(design, design.groups, np.zeros(count, int), np.empty((count, 0)), resamples)
-
-    @classmethod
-    def of_the_image(cls, design: Design, resamples: int) -> "Test":
-        """Category, brightness, colour and contrast are of no help in this one."""
-        appearance, categories = design.coarse_properties()
-        strata = np.unique(categories, return_inverse=True)[1]
-        # Half of what the categories leave goes to appearance, and half to the test.
-        curves = permutation.smooth_curves(appearance, (len(strata) - strata.max()) // 2)
-        return cls(design, design.groups_within_category, strata, curves, resamples)
-
     @property
     def possible(self) -> bool:
-        return permutation.orderings(self.strata) >= math.log(MIN_ORDERINGS)
+        """Whether the strata allow enough orderings for a small p."""
+        return permutation.log_orderings(self.strata) >= math.log(MIN_ORDERINGS)
 
     def _p(self, similarity: Array) -> float:
         by_group = block_means(self.design.per_stimulus(similarity), self.groups)
         return permutation.permutation_p(by_group, self.strata, self.covariates, self.resamples)
 
+    @cached_property
     def telling(self) -> dict[str, TimeControl]:
-        """The time controls that pass it."""
+        """The time controls that pass it, by name."""
         controls = self.design.time_controls.items()
         return {name: c for name, c in controls if self._p(c.similarity) < TIME_LEVEL}
 
@@ -112,14 +94,9 @@ class Test:
 
     def weigh(self, pictures: Judged) -> Evidence:
         """The largest p of the pictures' own test and their leads over telling time controls."""
-        leads = {name: self._beats(pictures, control) for name, control in self.telling().items()}
+        leads = {name: self._beats(pictures, control) for name, control in self.telling.items()}
         unbeaten = [name for name, p in leads.items() if p >= LEVEL]
         return Evidence(max([self._p(pictures.similarity), *leads.values()]), unbeaten)
-
-
-def telling_time_controls(design: Design, resamples: int) -> set[str]:
-    """Those that identify the test stimuli better than chance."""
-    return set(Test.of_anything(design, resamples).telling())
 
 
 def _too_few(design: Design) -> str | None:
@@ -136,7 +113,7 @@ def _too_few(design: Design) -> str | None:
     return None
 
 
-def _shown(design: Design, headline: intervals.Estimate | None) -> str:
+def _shown(design: Design, headline: Estimate | None) -> str:
     """The reason for a pass, with what it does not cover."""
     sentences = [f"Its pictures show the particular image, beyond {_coarse(design)}."]
     if design.categories is None:
@@ -149,7 +126,7 @@ def _shown(design: Design, headline: intervals.Estimate | None) -> str:
     if headline and not np.array_equal(design.groups, design.groups_within_category):
         sentences.append(
             "The categories came in blocks, which widens the interval. For these very categories "
-            "it is {low:.1%} to {high:.1%}.".format(**headline).replace("%", " %")
+            f"it is {headline.low:.1%} to {headline.high:.1%}.".replace("%", " %")
         )
     return " ".join(sentences)
 
@@ -160,8 +137,8 @@ def _coarse(design: Design) -> str:
 
 
 def _explain(
-    image: Evidence, anything: Evidence, headline: intervals.Estimate | None, design: Design
-) -> tuple[str, str]:
+    image: Evidence, anything: Evidence, headline: Estimate | None, design: Design
+) -> tuple[Outcome, str]:
     """The verdict and its reason."""
     if image.p < LEVEL:
         if intervals.lies_above(headline, 0.5):
@@ -182,28 +159,50 @@ def _explain(
     return NOT_ABOVE, "Its pictures match their stimuli no better than shuffled ones do."
 
 
-def decide(pictures: Judged, design: Design, resamples: int, seen: int = 0) -> Verdict:
-    """The verdict on one method's pictures.
+@dataclass(frozen=True)
+class VerdictTests:
+    """The two permutation tests of a design, which all methods share."""
 
-    `seen` counts the test stimuli that the model was trained on.
-    """
-    if seen:
-        return Verdict(
-            UNFAIR,
-            f"It was trained on {seen:,} of the test stimuli, or on copies of them, which inflates "
-            "every score.",
-        )
-    if cause := _too_few(design):
-        return Verdict(TOO_FEW, cause)
-    anything = Test.of_anything(design, resamples).weigh(pictures)
-    test = Test.of_the_image(design, resamples)
-    if not test.possible:
-        cause = "Too few test stimuli share a category to tell an image from its category."
-        if anything.p < LEVEL:
-            cause = f"Its pictures match their stimuli, at least coarsely. {cause}"
-        return Verdict(TOO_FEW, cause, p_any=anything.p)
-    image = test.weigh(pictures)
-    identified = design.per_stimulus(two_way(pictures.similarity, design.truth))
-    headline = intervals.estimate_share(identified, test.groups, resamples)
-    verdict, reason = _explain(image, anything, headline, design)
-    return Verdict(verdict, reason, image.p, anything.p)
+    design: Design
+    resamples: int
+
+    @cached_property
+    def any_match(self) -> PermutationTest:
+        """The test that pictures match their stimuli in any way at all."""
+        groups = self.design.groups
+        count = groups.max() + 1
+        one_stratum, no_covariates = np.zeros(count, int), np.empty((count, 0))
+        return PermutationTest(self.design, groups, one_stratum, no_covariates, self.resamples)
+
+    @cached_property
+    def particular_image(self) -> PermutationTest:
+        """The test in which category, brightness, colour and contrast are of no help."""
+        appearance, categories = self.design.coarse_properties()
+        strata = np.unique(categories, return_inverse=True)[1]
+        # Half of what the categories leave goes to appearance, and half to the test.
+        curves = permutation.smooth_curves(appearance, (len(strata) - strata.max()) // 2)
+        groups = self.design.groups_within_category
+        return PermutationTest(self.design, groups, strata, curves, self.resamples)
+
+    def decide(self, pictures: Judged, seen: int = 0) -> Verdict:
+        """The verdict on one method, which was trained on `seen` of the test stimuli."""
+        design = self.design
+        if seen:
+            return Verdict(
+                verdict=UNFAIR,
+                reason=f"It was trained on {seen:,} of the test stimuli, or on copies of them, "
+                "which inflates every score.",
+            )
+        if cause := _too_few(design):
+            return Verdict(verdict=TOO_FEW, reason=cause)
+        anything, test = self.any_match.weigh(pictures), self.particular_image
+        if not test.possible:
+            cause = "Too few test stimuli share a category to tell an image from its category."
+            if anything.p < LEVEL:
+                cause = f"Its pictures match their stimuli, at least coarsely. {cause}"
+            return Verdict(verdict=TOO_FEW, reason=cause, p_any=anything.p)
+        image = test.weigh(pictures)
+        identified = design.per_stimulus(two_way(pictures.similarity, design.truth))
+        headline = intervals.estimate_share(identified, test.groups, self.resamples)
+        verdict, reason = _explain(image, anything, headline, design)
+        return Verdict(verdict=verdict, reason=reason, p_value=image.p, p_any=anything.p)

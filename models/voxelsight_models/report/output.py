@@ -3,54 +3,51 @@
 import base64
 import csv
 import io
-import json
-from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from pydantic import BaseModel
 
-from voxelsight.schemas.steps import Summary
 from voxelsight_data.dataset import Array
 
 CELL = 96
 ACROSS = 16
+Value = str | int | float | None
+Table = list[list[Value]]  # the header first
+Gallery = dict[str, list[Array | None]]  # by label, each target's (size, size, 3) uint8, or None
 
 
-def write_json(path: Path, content: Summary) -> None:
-    without_nan = json.loads(json.dumps(content), parse_constant=lambda _: None)
-    path.write_text(json.dumps(without_nan, indent=1))
+def write_json(path: Path, content: BaseModel) -> None:
+    """In ASCII, which opens alike under any locale. NaN becomes null."""
+    path.write_text(content.model_dump_json(indent=1, ensure_ascii=True))
 
 
-def write_csv(path: Path, rows: Iterable[list[Any]]) -> None:
-    def cell(value: Any) -> Any:
-        if isinstance(value, float):
-            return "" if np.isnan(value) else round(value, 6)
-        # A spreadsheet would run text that starts like a formula.
-        return (
-            f"'{value}"
-            if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-            else value
-        )
+def _csv_value(value: Value) -> Value:
+    if isinstance(value, float):
+        return round(value, 6)
+    # A spreadsheet would run text that starts like a formula.
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value
 
+
+def write_csv(path: Path, table: Table) -> None:
+    """With numbers to six places, and None as an empty cell."""
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([cell(value) for value in row] for row in rows)
+        csv.writer(file).writerows([_csv_value(value) for value in row] for row in table)
 
 
-def _cell(picture: Array | None, side: int) -> Image.Image:
+def _cell(picture: Array | None, resolution: int) -> Image.Image:
     if picture is None:
-        return Image.new("RGB", (side, side), "#dddddd")
-    return Image.fromarray(picture).resize(
-        (side, side), Image.Resampling.NEAREST if len(picture) <= 16 else Image.Resampling.BICUBIC
-    )
+        return Image.new("RGB", (resolution, resolution), "#dddddd")
+    method = Image.Resampling.NEAREST if len(picture) <= 16 else Image.Resampling.BICUBIC
+    return Image.fromarray(picture).resize((resolution, resolution), method)
 
 
-def write_grid(
-    path: Path, rows: dict[str, list[Array | None]], title: str, conditions: list[str]
-) -> None:
+def write_grid(path: Path, rows: Gallery, title: str, conditions: list[str]) -> None:
     """Every target, in bands: the stimuli, and under them each method's pictures.
 
     `conditions` has each target's. Where they differ, each starts a band and is named above it.
@@ -82,16 +79,16 @@ def _inline(picture: Array) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _polyline(points: list[list[float]]) -> str:
+def _polyline(points: list[tuple[int, float]]) -> str:
     """A curve scaled to a box of 200 by 80."""
-    x, y = np.array(points, float).T
-    return " ".join(
-        f"{a:.1f},{b:.1f}"
-        for a, b in zip(200 * x / x.max(), 78 - 76 * (y - y.min()) / (np.ptp(y) or 1), strict=True)
-    )
+    steps, values = np.array(points, float).T
+    across = 200 * steps / steps.max()
+    down = 78 - 76 * (values - values.min()) / (np.ptp(values) or 1)
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, down, strict=True))
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, **values: object) -> None:
+    """Render one of `templates/`. Its pictures are inline, and users' text is escaped."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("voxelsight_models.report"),
         autoescape=True,

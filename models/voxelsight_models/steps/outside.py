@@ -5,10 +5,11 @@ import numpy as np
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import OutsideOptions
 from voxelsight.schemas.selection import NO_IMAGE, resolve_split, stimuli_by_split
-from voxelsight.schemas.steps import StepContext, Summary
+from voxelsight.schemas.steps import StepContext
+from voxelsight.schemas.summaries.results import ReconstructionSummary
 from voxelsight_data.dataset import ImageSet
-from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.prepare.pairing import match_names
+from voxelsight_models.evaluation.leakage import count_seen_in_training
 from voxelsight_models.results import list_targets, write_result
 from voxelsight_models.steps.inputs import dataset_of, thumbnails_in
 from voxelsight_models.training.compute import gather
@@ -21,19 +22,14 @@ def _seen_in_training(context: StepContext[OutsideOptions]) -> int:
     """
     shown = stimuli_by_split(dataset_of(context).trials, context.selection)
     thumbnails = thumbnails_in(context.one("dataset").path)
-    pairs = find_duplicates(thumbnails[shown["train"]], thumbnails[shown["test"]])
-    duplicated = {shown["test"][place] for _, place in pairs}
-    return len(duplicated | (set(shown["train"]) & set(shown["test"])))
+    return count_seen_in_training(thumbnails, shown["train"], shown["test"])
 
 
-def import_reconstructions(context: StepContext[OutsideOptions]) -> Summary:
+def import_reconstructions(context: StepContext[OutsideOptions]) -> ReconstructionSummary:
     """Each picture has its stimulus's name. An array has one for each, in the report's order."""
     trials, given = dataset_of(context).trials, ImageSet.open(context.one("images").path)
-    targets = [
-        t
-        for t in list_targets(trials, resolve_split(trials, context.selection).test, True)
-        if t.stimulus != NO_IMAGE
-    ]
+    test = list_targets(trials, resolve_split(trials, context.selection).test, average=True)
+    targets = [target for target in test if target.stimulus != NO_IMAGE]
     label, names = context.one("images").name, [target.name for target in targets]
     rows = match_names(set(names), given.names, label, "The dataset")
     if given.names == [str(row) for row in range(len(names))]:
@@ -47,11 +43,11 @@ def import_reconstructions(context: StepContext[OutsideOptions]) -> Summary:
         [(given.images, np.array([rows[name] for name in names], int))], context.options.size
     )
     write_result(context.out, context.options.method, targets, pictures.numpy(), {})
-    return {
-        "method": context.options.method,
-        "model": None,
-        "dataset": context.one("dataset").key,
-        "targets": len(targets),
-        "seen_in_training": _seen_in_training(context),
-        "steps": [],
-    }
+    return ReconstructionSummary(
+        method=context.options.method,
+        model=None,
+        dataset=context.one("dataset").key,
+        targets=len(targets),
+        seen_in_training=_seen_in_training(context),
+        steps=[],
+    )

@@ -1,9 +1,11 @@
 """The summaries of reconstructions, reports and comparisons."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, TypeVar
 
 from pydantic import (
     BaseModel,
+    ConfigDict,
     Field,
     SerializeAsAny,
     ValidationInfo,
@@ -13,8 +15,12 @@ from pydantic import (
 
 from voxelsight.planning.catalogue import resolve
 from voxelsight.schemas.options import Options
+from voxelsight.schemas.report import omitted_if_none
+from voxelsight.schemas.report.findings import Estimates
+from voxelsight.schemas.report.study import StudyExperiment, StudyRow
 from voxelsight.schemas.summaries import StepSummary
 
+SummaryT = TypeVar("SummaryT", bound=StepSummary)
 ANY_OBJECT = WithJsonSchema({"type": "object"})
 
 
@@ -41,14 +47,67 @@ class StepRecord(BaseModel):
         return declared.model_validate(stored)
 
 
+def summaries_of(steps: Iterable[StepRecord], kind: type[SummaryT]) -> list[SummaryT]:
+    """The summaries of that type, in the order of their steps."""
+    return [step.summary for step in steps if isinstance(step.summary, kind)]
+
+
 class ReconstructionSummary(StepSummary):
     """Of one method's pictures, made here or elsewhere."""
 
     method: str = Field(description="What reports call the pictures, and the name of their folder.")
-    model: str | None = Field(description="The model's id. None for pictures made elsewhere.")
+    model: str | None = Field(description="The model's id. Null for pictures made elsewhere.")
     dataset: str = Field(description="The key of the dataset whose trials they show.")
     targets: int = Field(description="How many pictures there are.")
     seen_in_training: int = Field(
         description="Test stimuli that the model was trained on, or on duplicates of."
     )
     steps: list[StepRecord] = Field(description="Those behind the model, with its own last.")
+
+
+class FindingsBrief(BaseModel):
+    """A method's verdict and scores on one condition."""
+
+    verdict: str = Field(description="Whether its pictures show the particular image.")
+    reason: str = Field(description="Why, and what the verdict does not cover.")
+    p_value: float | None = Field(
+        None, description="Against showing no more than coarse properties and the time."
+    )
+    metrics: Estimates = Field(description="Its scores, by metric.")
+    against_ridge: str | None = omitted_if_none("Where it leads and trails ridge, in words.")
+
+
+class OutputBrief(BaseModel):
+    """Where a method's pictures came from."""
+
+    model: str | None = Field(description="The model's id. Null for pictures made elsewhere.")
+    test_copies_left_out: int = Field(description="Extra images that duplicated test stimuli.")
+
+
+class UnscoredBrief(OutputBrief):
+    """A method in a report where no trial's image is known."""
+
+    model_config = ConfigDict(extra="forbid")  # or a faulty ScoredBrief would pass for one
+
+
+class ScoredBrief(FindingsBrief, OutputBrief):
+    """A method, with its findings on the first condition."""
+
+
+class ReportSummary(StepSummary):
+    """Of an experiment's report: the part of report.json that a terminal shows."""
+
+    warnings: list[str] = Field(description="What a reader must know before the figures.")
+    test_copies_left_out: int = Field(description="The most that any method left out.")
+    methods: dict[str, ScoredBrief | UnscoredBrief] = Field(description="By name.")
+    conditions: dict[str, dict[str, FindingsBrief]] = Field(
+        {}, description="By condition and method. Empty for only one condition."
+    )
+
+
+class ComparisonSummary(StepSummary):
+    """Of a study's comparison."""
+
+    rows: list[StudyRow] = Field(description="One for each subject, condition and method.")
+    warnings: list[str] = Field(description="Those of all its experiments, once each.")
+    failed: list[StudyExperiment] = Field([], description="Experiments that the rows leave out.")

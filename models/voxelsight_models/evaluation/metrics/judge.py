@@ -11,18 +11,20 @@ from voxelsight_models.pretrained import weights
 from voxelsight_models.pretrained.backbones import Normalise
 from voxelsight_models.training.compute import Compute
 
-SIDE = 112
+RESOLUTION = 112
 HEADLINE_BLOCK, LAST_BLOCK = 5, 11
 
 
 class Judge(nn.Module):
+    """DINOv2 ViT-S/14, for pictures (n, 3, 112, 112) in [0, 1]."""
+
     def __init__(self) -> None:
         super().__init__()
         self.normalise = Normalise()
         self.net = weights.load("dinov2")
-        grid = [SIDE // 14] * 2
+        grid = [RESOLUTION // 14] * 2
         self.net.pos_embed = nn.Parameter(resample_abs_pos_embed(self.net.pos_embed, grid))
-        self.net.patch_embed.set_input_size((SIDE, SIDE))
+        self.net.patch_embed.set_input_size((RESOLUTION, RESOLUTION))
 
     def forward(self, pictures: Tensor, blocks: list[int]) -> list[Tensor]:
         """The normalised patch tokens of each of `blocks`, counted from 0, as (n, values)."""
@@ -43,8 +45,13 @@ def _judge(compute: Compute) -> Judge:
 
 
 def load(compute: Compute, blocks: tuple[int, ...] = (HEADLINE_BLOCK, LAST_BLOCK)) -> Embed:
+    """A function from pictures to the `unit` features (n, values) of each of `blocks`."""
     judge = _judge(compute)
-    return lambda pictures: [unit(tokens) for tokens in judge(resize(pictures, SIDE), [*blocks])]
+
+    def embed(pictures: Tensor) -> list[Tensor]:
+        return [unit(tokens) for tokens in judge(resize(pictures, RESOLUTION), list(blocks))]
+
+    return embed
 
 
 TOKENS = "correlation of DINOv2 ViT-S/14's normalised patch tokens at 112 px"

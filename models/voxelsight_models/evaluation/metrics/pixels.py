@@ -1,4 +1,4 @@
-"""Metrics on pixels. Pictures are (n, 3, side, side) in [0, 1], and each result is (n,)."""
+"""Metrics on pixels. Pictures are (n, 3, size, size) in [0, 1], and each result is (n,)."""
 
 from collections.abc import Callable
 
@@ -11,14 +11,16 @@ from voxelsight_models.pictures import grey, resize
 from voxelsight_models.regression import correlate
 
 HISTOGRAM_BINS, INFORMATION_BINS = 256, 32
-MINDEYE_SIDE = 425
+MINDEYE_RESOLUTION = 425
 
 
 def mse(first: Tensor, second: Tensor) -> Tensor:
+    """The mean squared error over pixels and colours."""
     return (first - second).square().mean((1, 2, 3))
 
 
 def pixel_correlation(first: Tensor, second: Tensor) -> Tensor:
+    """Pearson's r over pixels and colours."""
     return correlate(first.flatten(1), second.flatten(1), 1)
 
 
@@ -41,7 +43,7 @@ def histogram_similarity(first: Tensor, second: Tensor) -> Tensor:
 
 
 def mutual_information(first: Tensor, second: Tensor) -> Tensor:
-    """Equation 14, in nats."""
+    """HS-GAN's equation 14, in nats."""
     count = INFORMATION_BINS
     a, b = _bins(first, count), _bins(second, count)
     alone, other, joint = (
@@ -58,23 +60,27 @@ def _at_mindeye_size(
         # Two at a time fit the cache, and planar pictures resize three times as fast.
         parts = zip(first.contiguous().split(2), second.contiguous().split(2), strict=True)
         return torch.cat(
-            [measure(resize(a, MINDEYE_SIDE), resize(b, MINDEYE_SIDE)) for a, b in parts]
+            [
+                measure(resize(a, MINDEYE_RESOLUTION), resize(b, MINDEYE_RESOLUTION))
+                for a, b in parts
+            ]
         )
 
     return resized
 
 
-def family(size: int, stimulus_side: int) -> Family:
-    small = min(size, stimulus_side)
+def family(resolution: int, stimulus_resolution: int) -> Family:
+    """For pictures and stimuli of those resolutions. Its features are pictures at three."""
+    small = min(resolution, stimulus_resolution)
     window = "grey, Gaussian window of 11 px with sigma 1.5"
     metrics = [
         Metric("pixel_correlation", "Pixel correlation", f"RGB at {small} px", pixel_correlation),
         Metric("mse", "MSE", f"RGB in [0, 1] at {small} px", mse, lower_is_better=True),
-        Metric("ssim", "SSIM", f"{window}, at {size} px", ssim, 1),
+        Metric("ssim", "SSIM", f"{window}, at {resolution} px", ssim, 1),
         Metric(
             "ssim_two_way",
             "Two-way by SSIM",
-            f"{window}, at {size} px",
+            f"{window}, at {resolution} px",
             ssim_matrix,
             1,
             "two-way",
@@ -82,32 +88,34 @@ def family(size: int, stimulus_side: int) -> Family:
         Metric(
             "histogram_similarity",
             "Histogram similarity",
-            f"{HISTOGRAM_BINS} grey bins at {size} px, without those empty in both",
+            f"{HISTOGRAM_BINS} grey bins at {resolution} px, without those empty in both",
             histogram_similarity,
             1,
         ),
         Metric(
             "mutual_information",
             "Mutual information",
-            f"nats, {INFORMATION_BINS} grey bins at {size} px",
+            f"nats, {INFORMATION_BINS} grey bins at {resolution} px",
             mutual_information,
             1,
         ),
         Metric(
             "pixcorr_425",
             "PixCorr (MindEye2)",
-            f"RGB at 425 px, from stimuli of {stimulus_side} px",
+            f"RGB at 425 px, from stimuli of {stimulus_resolution} px",
             _at_mindeye_size(pixel_correlation),
             2,
         ),
         Metric(
             "ssim_425",
             "SSIM (MindEye2)",
-            f"{window}, at 425 px, from stimuli of {stimulus_side} px",
+            f"{window}, at 425 px, from stimuli of {stimulus_resolution} px",
             _at_mindeye_size(ssim),
             2,
         ),
     ]
-    return Family(
-        None, lambda _: lambda p: [resize(p, small), resize(p, size), p], metrics, batch=256
-    )
+
+    def embed(pictures: Tensor) -> list[Tensor]:
+        return [resize(pictures, small), resize(pictures, resolution), pictures]
+
+    return Family(None, lambda _: embed, metrics, batch=256)

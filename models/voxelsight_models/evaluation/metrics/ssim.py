@@ -1,4 +1,4 @@
-"""Structural similarity (Wang et al. 2004), of pictures (n, 3, side, side) in [0, 1]."""
+"""Structural similarity (Wang et al. 2004), of pictures (n, 3, size, size) in [0, 1]."""
 
 import torch
 from torch import Tensor
@@ -15,16 +15,15 @@ def _gaussian(device: torch.device) -> Tensor:
 
 
 def _smooth(maps: Tensor) -> Tensor:
-    """The Gaussian means of (n, side, side), as channels of one picture, which is fastest."""
+    """The Gaussian means of (n, size, size), as channels of one picture, which is fastest."""
     weights, count = _gaussian(maps.device).repeat(len(maps), 1, 1, 1), len(maps)
     stacked = maps[None].contiguous(memory_format=torch.channels_last)
-    return F.conv2d(F.conv2d(stacked, weights, groups=count), weights.mT, groups=count)[
-        0
-    ].contiguous()
+    along_rows = F.conv2d(stacked, weights, groups=count)
+    return F.conv2d(along_rows, weights.mT, groups=count)[0].contiguous()
 
 
 def ssim(first: Tensor, second: Tensor) -> Tensor:
-    """On grey levels, with a Gaussian window and population covariances."""
+    """(n,), of matching pictures. In grey, with a Gaussian window and population covariances."""
     x, y = grey(first)[:, 0] - 0.5, grey(second)[:, 0] - 0.5  # centred, to keep fp32 exact enough
     mx, my, squares, xy = _smooth(torch.cat([x, y, x * x + y * y, x * y])).chunk(4)
     structure = (2 * (xy - mx * my) + C2) / (squares - mx * mx - my * my + C2)
@@ -49,7 +48,7 @@ def ssim_matrix(first: Tensor, second: Tensor) -> Tensor:
     step = max(1, (2**24 if x.is_cuda else 2**18) // total.numel())  # what the cache holds
     for row in range(places):
         (dx, mx, vx), (dy, my, vy) = (_windows(z[:, row : row + WINDOW]) for z in (x, y))
-        # Each of SSIM's other three factors is a sum or a product of one term from each side.
+        # Each of SSIM's other three factors is a sum or a product of one term from each picture.
         ax, ay, bx, by = mx * mx + C1, my * my, vx + C2, vy
         left = torch.stack([ax * bx, ax, bx, torch.ones_like(ax)], 2)
         right = torch.stack([torch.ones_like(ay), by, ay, ay * by], 1)
