@@ -16,11 +16,10 @@ from benchmarks.timing import seconds, show
 from voxelsight.schemas.groups import GROUPS
 from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Dataset
-from voxelsight_models.encoding.encoder import load_encoder
+from voxelsight_models.artifacts import ModelOpener
 from voxelsight_models.methods.bvrm.bank import build_bank, rank, read_bank
 from voxelsight_models.pretrained import weights
 from voxelsight_models.priors.biggan import BigGanPrior, package_pass, relative_error, sample_codes
-from voxelsight_models.scaling import Scaling
 from voxelsight_models.training.compute import Compute, best_compute
 from voxelsight_worker.process import ALLOCATOR
 
@@ -89,13 +88,13 @@ def search(folder: Path) -> None:
         },
     )
     model = direct.step("fit-encoder", {"grey": True, "aperture": True}, dataset=[subject])
-    dataset, encoder = Dataset.open(subject.path), load_encoder(model.path, compute)
-    responses = Scaling.load(model.path).apply(dataset, range(1750, 1870))
-    measured, precision = encoder.evaluator.measure(responses, torch.ones(120))
+    dataset, encoder = Dataset.open(subject.path), ModelOpener(compute)(model)
+    responses = encoder.scaling.apply(dataset, range(1750, 1870))
+    measured, precision = encoder.noise.measure(responses, torch.ones(120))
 
     package, plain = (
         weights.load("biggan").to(compute.device),
-        load_encoder(model.path, Compute(compute.device, fast=False)),
+        ModelOpener(Compute(compute.device, fast=False))(model),
     )
     prior, batch = BigGanPrior(compute), compute.batch(128) if compute.cuda else 4
 
@@ -106,7 +105,7 @@ def search(folder: Path) -> None:
 
     with pytorchs_defaults():
         loop = seconds(one_batch_of_the_loop, 5) * 120 * count / batch
-    build_bank(prior, encoder, batch, folder, compute, Monitor(), 0)  # compiles the kernels
+    build_bank(prior, encoder, batch, folder, Monitor(), 0)  # compiles the kernels
     for label, groups in (
         ("without categories", [None]),
         ("with ten categories", list(GROUPS.values())),
@@ -114,7 +113,7 @@ def search(folder: Path) -> None:
         start = time.perf_counter()
         for i, classes in enumerate(groups):
             (bank := folder / f"bank-{len(groups)}-{i}").mkdir()
-            build_bank(BigGanPrior(compute, classes), encoder, count, bank, compute, Monitor(), i)
+            build_bank(BigGanPrior(compute, classes), encoder, count, bank, Monitor(), i)
             mine = slice(i, None, len(groups))
             _, codes = rank(measured[mine], precision[mine], read_bank(bank, compute.device), 10)
             prior.render(codes.flatten(0, 1)[: None if compute.cuda else 1]).cpu()

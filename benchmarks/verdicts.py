@@ -13,7 +13,6 @@ from benchmarks.direct import Direct
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
 from voxelsight.schemas.report.findings import Estimate, Verdict
-from voxelsight.schemas.steps import StepContext
 from voxelsight_data.dataset import Array, Dataset, pixel_hash
 from voxelsight_models.evaluation.design import Design
 from voxelsight_models.evaluation.identification import two_way
@@ -21,9 +20,9 @@ from voxelsight_models.evaluation.intervals import estimate, estimate_share
 from voxelsight_models.evaluation.scoring import judged_features
 from voxelsight_models.evaluation.timing import Likeness
 from voxelsight_models.evaluation.verdict import Judged, VerdictTests
+from voxelsight_models.image_pool import ImagePool
 from voxelsight_models.regression import correlate
 from voxelsight_models.results import Reconstructions
-from voxelsight_models.steps.inputs import split_of
 from voxelsight_models.training.compute import best_compute
 
 SEEDS, HONEST_SEEDS, SAMPLES = 100, 20, 1000
@@ -67,7 +66,7 @@ def ridge_on(
     plan = direct.plan(imported, [], ["ridge"], {"size": experiments.SIDE, "controls": False})
     result = Reconstructions.open(direct.run(plan.inputs["reconstructions"][0]))
     dataset = Dataset.open(imported.path)
-    split = split_of(StepContext(plan.options, {"dataset": [imported]}, folder, plan.selection))
+    split = ImagePool([imported.path], [], plan.selection).split
     targets = [target.rows for target in result.targets]
     design = Design.of(
         dataset.trials, dataset.images, split.train + split.validation, targets, judge

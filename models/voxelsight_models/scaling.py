@@ -1,5 +1,6 @@
 """The scaling that a model keeps, which puts any trial in the units of its training."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from voxelsight_models.sessions.corrections import (
 )
 from voxelsight_models.sessions.zscores import zscores
 
+FILE = "scaling.json"
 SESSIONS_FILE = "sessions.safetensors"
 
 
@@ -106,13 +108,18 @@ class Scaling(BaseModel):
         return bool((gaps <= 1e-3 * np.array(self.std)).all())
 
     def save(self, folder: Path) -> None:
-        (folder / "scaling.json").write_text(self.model_dump_json(), encoding="utf-8")
+        (folder / FILE).write_text(self.model_dump_json(), encoding="utf-8")
         if self._corrections:
             self._corrections.save(folder / SESSIONS_FILE)
 
+    @staticmethod
+    def is_in(folder: Path) -> bool:
+        """Whether the model in `folder` has a scaling of its own."""
+        return (folder / FILE).exists()
+
     @classmethod
     def load(cls, folder: Path) -> "Scaling":
-        scaling = cls.model_validate_json((folder / "scaling.json").read_bytes())
+        scaling = cls.model_validate_json((folder / FILE).read_bytes())
         if (folder / SESSIONS_FILE).exists():
             scaling._corrections = Sessions.load(folder / SESSIONS_FILE)
         return scaling
@@ -145,6 +152,19 @@ class Scaling(BaseModel):
                 asked = [rows[place] for place in places]
                 values[places] = self._corrected(values[places], dataset, asked, columns)
         return values.sub_(torch.tensor(self.mean)).div_(torch.tensor(self.std))
+
+    def invert(self, scaled: Array) -> Array:
+        """Scaled responses (trials, voxels) in the units of training, before sessions' offsets.
+
+        Voxels that came as a matrix's columns go back to them, with NaN in any that were left out.
+        Those of a brain image stay in the order of `ids`.
+        """
+        values = scaled * np.array(self.std, np.float32) + np.array(self.mean, np.float32)
+        if not (matrix := re.fullmatch(r"([\d,]+) columns", self.space)):
+            return values
+        whole = np.full((len(values), int(matrix[1].replace(",", ""))), np.nan, np.float32)
+        whole[:, self.ids] = values
+        return whole
 
     def _corrected(
         self, responses: Tensor, dataset: Dataset, rows: list[int], columns: Array

@@ -5,6 +5,8 @@ import pytest
 
 from tests.conftest import SMALL_SUBJECT, TINY
 from voxelsight_data.dataset import Dataset
+from voxelsight_models.artifacts import ModelOpener
+from voxelsight_models.training.compute import best_compute
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +34,11 @@ def reconstruct(direct, subject, extra, method, options, preset="quick"):
     return direct.run(
         direct.plan(subject, extra, [method], options, preset).inputs["reconstructions"][0]
     )
+
+
+def opened(artifact):
+    """The model that a step made."""
+    return ModelOpener(best_compute())(artifact)
 
 
 def pictures(made):

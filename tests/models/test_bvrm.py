@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.conftest import SMALL_SUBJECT, TINY
-from tests.models.conftest import pictures, read_report, reconstruct
+from tests.models.conftest import opened, pictures, read_report, reconstruct
 from voxelsight import VoxelsightError
 from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.groups import GROUPS
@@ -15,13 +15,9 @@ from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Dataset
 from voxelsight_models.encoding import ridge
 from voxelsight_models.encoding.appearance import Appearance
-from voxelsight_models.encoding.encoder import load_encoder
-from voxelsight_models.encoding.noise import whitening
+from voxelsight_models.encoding.noise import Whitening
 from voxelsight_models.methods.bvrm import bank
 from voxelsight_models.methods.bvrm.categories import fit_categories
-from voxelsight_models.methods.hsgan.stored import load_generator
-from voxelsight_models.priors.generator import GeneratorPrior
-from voxelsight_models.scaling import Scaling
 from voxelsight_models.training.compute import best_compute
 
 
@@ -31,19 +27,14 @@ def searched(direct, subject, monkeypatch):
     made = reconstruct(
         direct, subject, [], "bvrm", TINY | {"evaluator": "mse", "bank.candidates": 208}
     )
-    stored, compute = direct.made[made.summary["model"]].dependency("banks"), best_compute()
-    prior = GeneratorPrior(load_generator(stored.dependency("generator").path, compute))
-    return (
-        prior,
-        load_encoder(stored.dependency("encoder").path, compute),
-        Scaling.load(stored.dependency("encoder").path),
-    )
+    method = opened(direct.made[made.summary["model"]])
+    return method.prior, method.encoder, method.scaling
 
 
 class Scattered:
     """A prior whose pictures differ widely, so that no two candidates tie."""
 
-    side, free = 32, 48
+    resolution, free = 32, 48
 
     def sample(self, rows, generator):
         return torch.rand(len(rows), 48, generator=generator).half()
@@ -55,9 +46,9 @@ class Scattered:
 def test_the_bank_gives_the_best_ten_of_the_papers_loop(searched, subject, tmp_path):
     (_, encoder, scaling), prior, compute = searched, Scattered(), best_compute()
     responses = scaling.apply(Dataset.open(subject.path), range(80, 84))
-    bank.build_bank(prior, encoder, 256, tmp_path, compute, Monitor(), seed=3)
+    bank.build_bank(prior, encoder, 256, tmp_path, Monitor(), seed=3)
     scores, codes = bank.rank(
-        *encoder.evaluator.measure(responses, torch.ones(4)),
+        *encoder.noise.measure(responses, torch.ones(4)),
         bank.read_bank(tmp_path, compute.device),
         10,
     )
@@ -67,30 +58,24 @@ def test_the_bank_gives_the_best_ten_of_the_papers_loop(searched, subject, tmp_p
         predicted = torch.cat(
             [encoder(encoder.appearance(prior.render(batch))) for batch in candidates.split(64)]
         )
-        best = (
-            (predicted - response[encoder.evaluator.voxels])
-            .square()
-            .mean(1)
-            .topk(10, largest=False)
-        )
+        best = (predicted - response[encoder.noise.voxels]).square().mean(1).topk(10, largest=False)
         assert torch.equal(codes[trial], candidates[best.indices])
         torch.testing.assert_close(scores[trial], best.values, atol=1e-3, rtol=1e-3)
 
 
 def test_a_stopped_bank_resumes_to_the_same_files(searched, tmp_path):
     prior, encoder, _ = searched
-    whole, resumed, kept = (tmp_path / name for name in ("whole", "resumed", "kept"))
-    for folder in (whole, resumed, kept):
+    whole, resumed, saved = tmp_path / "whole", tmp_path / "resumed", []
+    for folder in (whole, resumed):
         folder.mkdir()
-    saved = []
 
     def build(folder, **monitor):
-        bank.build_bank(prior, encoder, 208, folder, best_compute(), Monitor(**monitor), 0)
+        bank.build_bank(prior, encoder, 208, folder, Monitor(**monitor), 0)
 
     build(whole)
     with pytest.raises(Stopped):
-        build(resumed, stopping=lambda: len(saved) == 2, checkpoints=kept, on_save=saved.append)
-    build(resumed, checkpoints=kept, on_save=saved.append)
+        build(resumed, stopping=lambda: len(saved) == 2, on_save=saved.append)
+    build(resumed, on_save=saved.append)
     assert len(saved) == 4
     assert all(file.read_bytes() == (resumed / file.name).read_bytes() for file in whole.iterdir())
 
@@ -109,8 +94,8 @@ def test_of_very_many_stimuli_only_enough_are_held_out_and_columns_are_capped(
 def test_whitening_removes_shared_noise():
     torch.manual_seed(0)
     residuals = torch.randn(4000, 2) @ torch.randn(2, 60) + torch.randn(4000, 60)
-    spread, whiten = whitening(residuals[:2000])
-    white = whiten(residuals[2000:] / spread)
+    whiten = Whitening.fit(residuals[:2000])
+    white = whiten(residuals[2000:] / whiten.spread)
     assert torch.linalg.eigvalsh(residuals.T.corrcoef()).max() > 15
     assert torch.linalg.eigvalsh(white.T.corrcoef()).max() < 3
 
@@ -181,12 +166,11 @@ def test_our_map_gives_each_class_to_one_group():
 def test_refining_brings_the_best_candidate_nearer_to_the_response(direct, subject):
     def distances(steps):
         made = reconstruct(direct, subject, [], "bvrm", TINY | {"refine_steps": steps})
-        stored = direct.made[made.summary["model"]].dependency("banks").dependency("encoder").path
-        compute, dataset = best_compute(), Dataset.open(subject.path)
-        encoder, scaling = load_encoder(stored, compute), Scaling.load(stored)
+        encoder = opened(direct.made[made.summary["model"]]).encoder
+        compute, dataset, scaling = best_compute(), Dataset.open(subject.path), encoder.scaling
         targets = json.loads((made.path / "targets.json").read_text())
         means = torch.stack([scaling.apply(dataset, t["rows"]).mean(0) for t in targets])
-        measured, precision = encoder.evaluator.measure(means, torch.full((12,), 3.0))
+        measured, precision = encoder.noise.measure(means, torch.full((12,), 3.0))
         predicted = encoder(compute.pictures(pictures(made)))
         return (precision * (measured - predicted).square()).mean(1)
 

@@ -15,10 +15,10 @@ from tests.models.pretend_gpu import pretend_gpu
 from voxelsight.planning.plan_runner import PlanRunner
 from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.errors import Stopped
+from voxelsight_models import Ridge
 from voxelsight_models.checks import numerics, pretrained, suite, timing, training
 from voxelsight_models.pretrained import backbones, weights
 from voxelsight_models.priors import biggan, layers
-from voxelsight_models.steps import ridge
 from voxelsight_models.storage import load_tensors
 from voxelsight_models.training import fallbacks
 from voxelsight_models.training.compute import Compute
@@ -147,8 +147,8 @@ def test_a_method_whose_pictures_are_of_other_trials_fails_its_check(monkeypatch
         return replace(made, pictures=made.pictures.roll(1, 0))
 
     assert found("method ridge").verdict == "ok"
-    reconstruct = ridge.PixelRidge.__call__
-    monkeypatch.setattr(ridge.PixelRidge, "__call__", shifted)
+    reconstruct = Ridge.draw
+    monkeypatch.setattr(Ridge, "draw", shifted)
     assert str(found("method ridge")).startswith("FAILED: judged two-way is")
 
 

@@ -3,21 +3,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.data.conftest import encoded, write_zip
 from tests.data.scenes import as_jpeg, scenes
-from tests.models.conftest import as_npz, read_report, reconstruct
+from tests.models.conftest import as_npz, opened, read_report, reconstruct
 from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.dataset import Dataset
 from voxelsight_data.io.images import squared
 from voxelsight_data.thumbnails import make_thumbnails
-from voxelsight_models.methods.hsgan.stored import load_generator
+from voxelsight_models.image_pool import at_most
 from voxelsight_models.scaling import Scaling
-from voxelsight_models.steps.inputs import at_most
 from voxelsight_models.training.compute import best_compute, gather
 
 PHOTOGRAPHS = scenes(92)  # the last 12 are the test stimuli
@@ -128,7 +126,7 @@ def test_crops_of_the_test_images_are_not_given_as_reconstructions(direct, recor
     assert summaries["make-hybrid"]["images"] == 30 + 80
 
     made = reconstruct(direct, recording, [extra], "bvrm", TINY)
-    allowed = gather([(others, np.arange(30))], 32).numpy().astype(int)
+    allowed = gather([(others, np.arange(30))], 32, best_compute()).numpy().astype(int)
     for picture in np.load(made.path / "reconstructions.npy"):
         assert np.abs(allowed - picture).max((1, 2, 3)).min() <= 1
 
@@ -208,7 +206,8 @@ def test_a_generators_smaller_thumbnails_still_find_crops_and_figures(direct, re
     cells = np.random.default_rng(0).choice([0, 255], (6, 8, 8)).astype(np.uint8)
     figures = cells.repeat(8, 1).repeat(8, 2)
     small = make_thumbnails([*PHOTOGRAPHS[:5], *figures[:3]], 32)
-    old = replace(load_generator(made.path, best_compute()), thumbnails=torch.from_numpy(small))
+    old = opened(made)
+    old.seen = small
     assert old.count_seen(make_thumbnails(map(crop, PHOTOGRAPHS[:10]))) == 5
     assert old.count_seen(make_thumbnails(figures)) == 3
 
@@ -216,7 +215,7 @@ def test_a_generators_smaller_thumbnails_still_find_crops_and_figures(direct, re
 def test_a_generator_keeps_the_thumbnails_of_just_the_images_that_it_took(direct, tmp_path):
     extra = image_set(direct, tmp_path, PHOTOGRAPHS[:9])
     made = direct.step("train-generator", GENERATOR | {"extra_images": 3}, images=[extra])
-    kept = load_generator(made.path, best_compute()).thumbnails
+    kept = opened(made).seen
     assert np.array_equal(kept, make_thumbnails(PHOTOGRAPHS[[0, 4, 8]]))
     sets = [(PHOTOGRAPHS, np.arange(4)), (PHOTOGRAPHS, np.arange(10, 15))]
     assert [rows.tolist() for _, rows in at_most(sets, 3)] == [[0], [10, 14]]

@@ -12,8 +12,8 @@ from voxelsight_models.encoding import ridge
 from voxelsight_models.encoding.noise import (
     SHRINKAGE,
     distances,
-    mse_evaluator,
-    whitened_evaluator,
+    uniform_noise,
+    whitened_noise,
 )
 from voxelsight_models.regression import RidgePath
 
@@ -107,7 +107,7 @@ class Cortex:
 
     def evaluator(self, model_error=0.0):
         fitted = self.signal(4000), self.residuals(40_000)
-        return whitened_evaluator(torch.arange(40), *fitted, torch.ones(4000), model_error)
+        return whitened_noise(torch.arange(40), *fitted, torch.ones(4000), model_error)
 
 
 @pytest.mark.parametrize("repeats", [1, 4])
@@ -135,7 +135,7 @@ def test_under_shared_noise_whitening_picks_the_true_stimulus_more_often():
         nearest = distances(*measured, evaluator.project(predicted)).argmin(1)
         return float((nearest == torch.arange(200)).float().mean())
 
-    assert identified(cortex.evaluator()) > 1.5 * identified(mse_evaluator(torch.arange(40)))
+    assert identified(cortex.evaluator()) > 1.5 * identified(uniform_noise(torch.arange(40)))
 
 
 def test_repeats_do_not_average_the_encoders_own_error_away():

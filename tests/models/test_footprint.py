@@ -14,7 +14,7 @@ from voxelsight.planning.presets import resolve_options
 from voxelsight_data import capacity
 from voxelsight_data.io.limits import GIB
 from voxelsight_models.evaluation.intervals import estimate
-from voxelsight_models.training.compute import gather
+from voxelsight_models.training.compute import best_compute, gather
 
 
 @pytest.fixture
@@ -100,6 +100,6 @@ def test_images_pixels_and_resamples_are_counted_before_they_are_held(direct, su
     with pytest.raises(
         InputError, match=r"Holding 100,000 images at 256 px needs at least 18.3 GiB"
     ):
-        gather([(np.zeros((1, 8, 8, 3), np.uint8), np.zeros(100_000, int))], 256)
+        gather([(np.zeros((1, 8, 8, 3), np.uint8), np.zeros(100_000, int))], 256, best_compute())
     with pytest.raises(InputError, match=r"`report.resamples`"):
         estimate(np.arange(50.0), np.arange(50), 100_000)

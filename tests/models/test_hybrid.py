@@ -5,10 +5,10 @@ import torch
 
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures, reconstruct, shown
-from voxelsight_models.methods import hybrid
+from voxelsight_models.methods.hybrid import features as hybrid
 from voxelsight_models.pretrained.backbones import feature_distance, resnet
 from voxelsight_models.regression import correlate
-from voxelsight_models.training.compute import exact_compute
+from voxelsight_models.training.compute import best_compute
 
 OPTIONS = TINY | {
     "batch": 16,
@@ -25,7 +25,7 @@ OPTIONS = TINY | {
 def scores(direct):
     """A method's pixel correlation with the test stimuli, and its features' distance to theirs."""
     subject = direct.step("simulate", SMALL_SUBJECT | {"train_stimuli": 300, "test_stimuli": 24})
-    compute = exact_compute()
+    compute = best_compute().exact
     features = resnet("resnet18", compute)
 
     def score(method, options):

@@ -5,17 +5,14 @@ import torch
 from tests.data import formats
 from tests.data.conftest import Lab
 from voxelsight import InputError
-from voxelsight.schemas.selection import Selection, resolve_split
-from voxelsight_models.training_data import TrainingData
+from voxelsight_models.scaling import Scaling
 
 
 def test_a_model_takes_only_its_own_voxels(tmp_path):
     lab = Lab(tmp_path)
     arguments = formats.nifti_series(lab)
     trained = lab.load(**arguments)
-    scaling = TrainingData(
-        trained, resolve_split(trained.trials, Selection()), Selection(), 0
-    ).scaling
+    scaling = Scaling.fit(trained, range(10), trained.columns([]), [])
     unmasked = lab.load(**arguments | {"mask": None}, new_trials=True)
     assert unmasked.responses.shape[1] == 60
     assert torch.equal(scaling.apply(unmasked, [12]), scaling.apply(trained, [12]))

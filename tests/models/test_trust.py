@@ -9,7 +9,7 @@ from benchmarks.direct import Direct
 from tests.conftest import TINY
 from tests.data.conftest import encoded, write_zip
 from tests.models.conftest import as_npz, pictures, read_report, reconstruct
-from voxelsight.planning.experiments import METHODS
+from voxelsight.planning.catalogue.model_steps import METHODS
 from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.options import Schedule
 from voxelsight.schemas.selection import Selection

@@ -101,7 +101,7 @@ def _run(job: messages.Run, link: Link, watch: Watch) -> messages.Succeeded:
     )
     inputs = {slot: list(map(open_artifact, stored)) for slot, stored in job.inputs.items()}
     options = step.options(**job.options)
-    context = StepContext(options, inputs, job.out, job.selection, job.seed, monitor)
+    context = StepContext(options, inputs, job.out, job.selection, job.seed, monitor, kind=job.kind)
     with watching(watch):
         summary = run_step(step, context)
     if watch.fallbacks:

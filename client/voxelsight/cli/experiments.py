@@ -62,7 +62,7 @@ def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
     options = {
         name: value for name, value in inherited if name.rpartition(".")[2] not in given
     } | given
-    resolve_options("standard", options)
+    resolve_options("standard", options, arguments.method or base.get("methods", []))
     if arguments.out and arguments.out.exists() and not arguments.out.is_dir():
         raise InputError(f"--out {arguments.out} is a file. Name a folder.")
     return base | {name: value for name, value in flags.items() if value} | {"options": options}

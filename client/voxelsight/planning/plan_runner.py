@@ -78,7 +78,9 @@ class PlanRunner:
             out.mkdir(parents=True)
             checkpoints.mkdir(exist_ok=True)
             monitor = Monitor(stopping=self.stopping, checkpoints=checkpoints)
-            context = StepContext(plan.options, inputs, out, selection_of(plan), plan.seed, monitor)
+            context = StepContext(
+                plan.options, inputs, out, selection_of(plan), plan.seed, monitor, kind=plan.kind
+            )
             record.write_text(json.dumps(self.perform(STEPS[plan.kind], context)))
             shutil.rmtree(checkpoints)
         summary: Summary = json.loads(record.read_text())
@@ -121,7 +123,7 @@ class PlanRunner:
             self._trials_of(dataset.id),
             [images.id for images in extra],
             None,
-            resolve_options(preset, options),
+            resolve_options(preset, options, methods),
             seed,
         )
         return plan_experiment(experiment, methods)

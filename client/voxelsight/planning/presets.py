@@ -1,14 +1,17 @@
 """The presets, and merging one with a request's overrides."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Container, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from voxelsight.planning.catalogue.model_steps import METHODS
 from voxelsight.planning.catalogue.steps import STEPS
+from voxelsight.schemas.custom import METHOD_NAME, CustomOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import Options
+from voxelsight.schemas.options import Options, PictureOptions
 from voxelsight.schemas.resources import Preset
 from voxelsight.schemas.selection import Selection
 
@@ -61,6 +64,7 @@ def _unknown(name: str, known: Iterable[str]) -> InputError:
 
 
 def validate(kind: type[OptionsT], values: Mapping[str, Any], prefix: str = "") -> OptionsT:
+    """`values` as options of that `kind`. Messages put `prefix` before an option's name."""
     for name in values.keys() - kind.model_fields.keys():
         raise _unknown(prefix + name, (prefix + field for field in kind.model_fields))
     try:
@@ -75,10 +79,21 @@ def validate(kind: type[OptionsT], values: Mapping[str, Any], prefix: str = "") 
         raise InputError(f"{subject}: {first['msg'].removeprefix('Value error, ')}.") from error
 
 
-def _by_group(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+class OptionGroups(dict[str, Options]):
+    """Complete options for each group of an experiment, by the group's name."""
+
+    def of(self, kind: type[OptionsT]) -> OptionsT:
+        """Those of the one group whose options are a `kind`."""
+        (found,) = (options for options in self.values() if isinstance(options, kind))
+        return found
+
+
+def _by_group(
+    values: Mapping[str, Any], groups: Mapping[str, type[Options]]
+) -> dict[str, dict[str, Any]]:
     """Sort `group.option` names into their groups. A bare name goes to each group that has it."""
-    grouped: dict[str, dict[str, Any]] = {group: {} for group in GROUPS}
-    known = [(group, field) for group, kind in GROUPS.items() for field in kind.model_fields]
+    grouped: dict[str, dict[str, Any]] = {group: {} for group in groups}
+    known = [(group, field) for group, kind in groups.items() for field in kind.model_fields]
     for name in sorted(values, key=lambda name: "." in name):  # the more exact name wins
         targets = [(group, field) for group, field in known if name in (field, f"{group}.{field}")]
         if not targets:
@@ -90,11 +105,11 @@ def _by_group(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return grouped
 
 
-def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+def flatten(values: Mapping[str, Any], groups: Container[str] = GROUPS) -> dict[str, Any]:
     """`{"generator": {"epochs": 1}}`, as TOML reads a dotted key, to `{"generator.epochs": 1}`."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        nested = name in GROUPS and isinstance(value, dict)
+        nested = name in groups and isinstance(value, dict)
         flat |= (
             {f"{name}.{field}": inner for field, inner in value.items()}
             if nested
@@ -103,24 +118,66 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def resolve_options(preset: Preset, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Complete options for each group."""
+def _refuse_other_groups(names: Iterable[str], groups: Collection[str]) -> None:
+    for name in names:
+        owners = [group for group, own in _by_group({name: None}, GROUPS).items() if own]
+        if not set(owners) & set(groups):
+            raise InputError(
+                f"The option {name} is of {', '.join(owners)}, which this model does not fit. "
+                f"It takes those of {', '.join(groups)}."
+            )
+
+
+def _custom_options(method: str, picture: Options, settings: dict[str, Any]) -> CustomOptions:
+    """Without the digest of its code, which is the server's to find."""
+    if not re.match(METHOD_NAME, method):
+        raise InputError(f"There is no method {method}. Choose from {', '.join(METHODS)}.")
+    return validate(CustomOptions, dict(picture, method=method, code="", settings=settings))
+
+
+def resolve_options(
+    preset: Preset,
+    overrides: Mapping[str, Any],
+    methods: Iterable[str] = (),
+    only: Collection[str] | None = None,
+) -> OptionGroups:
+    """A preset with `overrides` over it.
+
+    Each of `methods` that is a user's own gets a group too. If `only` names groups, an override
+    that reaches none of them is refused.
+    """
+    if preset not in NAMES:
+        raise InputError(f"There is no preset {preset}. Choose from {', '.join(NAMES)}.")
+    settings: dict[str, dict[str, Any]] = {
+        method: {} for method in methods if method not in METHODS and method not in GROUPS
+    }
+    groups = GROUPS | dict.fromkeys(settings, PictureOptions)
+    given = flatten(overrides, groups)
+    for name in list(given):
+        method, _, option = name.partition(".")
+        if method in settings and option not in PictureOptions.model_fields:
+            settings[method][option] = given.pop(name)
+    if only is not None:
+        _refuse_other_groups(given, only)
+
     column = {name: row[NAMES.index(preset)] for name, row in TABLE.items()}
-    base = _by_group({name: value for name, value in column.items() if value is not None})
-    settled = {}
-    for group, given in _by_group(flatten(overrides)).items():
-        if "epochs" in given and "steps" in GROUPS[group].model_fields:
+    base = _by_group({name: value for name, value in column.items() if value is not None}, groups)
+    resolved = OptionGroups()
+    for group, own in _by_group(given, groups).items():
+        if "epochs" in own and "steps" in groups[group].model_fields:
             base[group].pop("steps", None)  # or the preset's steps would overrule the user's epochs
-        settled[group] = validate(GROUPS[group], base[group] | given, f"{group}.")
-    return settled
+        resolved[group] = validate(groups[group], base[group] | own, f"{group}.")
+    for method, own in settings.items():
+        resolved[method] = _custom_options(method, resolved[method], own)
+    return resolved
 
 
 def describe() -> dict[str, dict[str, Any]]:
     """Every option's description, and its value in each preset."""
-    settled = {preset: resolve_options(preset, {}) for preset in NAMES}
+    resolved = {preset: resolve_options(preset, {}) for preset in NAMES}
     return {
         f"{group}.{name}": {"description": field.description}
-        | {preset: getattr(settled[preset][group], name) for preset in NAMES}
+        | {preset: getattr(resolved[preset][group], name) for preset in NAMES}
         for group, kind in GROUPS.items()
         for name, field in kind.model_fields.items()
     }

@@ -102,7 +102,9 @@ def plan_study(study: StudyRequest, subjects: dict[str, Experiment], preset: Pre
     reports: list[Plan | str] = []
     cells = []
     for label, (condition, overrides) in product(subjects, conditions(study).items()):
-        settled = [resolve_options(preset, overrides | fold) for fold in folds[label]]
+        settled = [
+            resolve_options(preset, overrides | fold, study.methods) for fold in folds[label]
+        ]
         for seed, options in product(study.seeds, settled):
             experiment = replace(subjects[label], options=options, seed=seed)
             reports.append(plan_experiment(experiment, study.methods))

@@ -69,6 +69,7 @@ class StepContext(Generic[OptionsT]):
     selection: Selection = field(default_factory=Selection)
     seed: int = 0
     monitor: Monitor = field(default_factory=Monitor)
+    kind: str = field(kw_only=True)  # of the step, for a function that serves several
 
     def one(self, name: str) -> Artifact:
         return self.inputs[name][0]

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from voxelsight.planning.experiments import METHODS
+from voxelsight.planning.catalogue.model_steps import METHODS
 from voxelsight.planning.plan_runner import PlanRunner
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight_models.checks import methods, numerics, pretrained, training

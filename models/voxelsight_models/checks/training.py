@@ -6,6 +6,7 @@ from itertools import count
 import torch
 
 from voxelsight.planning.presets import resolve_options
+from voxelsight.schemas.options import GeneratorOptions
 from voxelsight_models.checks.comparing import Skipped, drawn_images
 from voxelsight_models.checks.timing import per_second
 from voxelsight_models.methods.hsgan.networks import Autoencoder
@@ -23,7 +24,9 @@ def _stepper(compute: Compute, model: Autoencoder | None = None) -> Stepper:
     """Of the `quick` preset's generator, or of a copy of `model`."""
     torch.manual_seed(0)
     model = (
-        copy.deepcopy(model) if model else Autoencoder(resolve_options("quick", {})["generator"])
+        copy.deepcopy(model)
+        if model
+        else Autoencoder(resolve_options("quick", {}).of(GeneratorOptions))
     )
     images = drawn_images(IMAGES, model.options.size)
     return Stepper(generator_training(compute.place(model), images, compute), compute, 0)

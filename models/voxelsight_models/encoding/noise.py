@@ -1,12 +1,11 @@
-"""Scoring predicted responses against measured ones.
+"""How far measured responses stray from predicted ones, and so how to compare the two.
 
-Both evaluators are a weighted squared distance after one linear map of the voxels. The paper's
-takes the voxels as they are. The whitened one maps them to components whose residuals are
+Both noise models give a weighted squared distance after one linear map of the voxels. The paper's
+evaluator takes the voxels as they are. The whitened one maps them to components whose residuals are
 independent and of unit variance, so that the distance is a Gaussian log likelihood.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -18,10 +17,14 @@ MAX_SAMPLE = 4000  # stimuli that the components are found from
 
 @dataclass(frozen=True)
 class NoiseModel:
+    """The components in which responses are compared, and the noise in each."""
+
     voxels: Tensor  # (kept,), columns of the scaled responses
     basis: Tensor  # (kept, components); empty for the identity
     error_share: Tensor  # (components,), the part of a residual that repeats do not reduce
     training_repeats: Tensor  # ()
+    # (components, kept), each one's pattern over the voxels. Formats before 3 did not keep them.
+    patterns: Tensor = field(default_factory=lambda: torch.empty(0, 0))
 
     def to(self, device: torch.device) -> "NoiseModel":
         return NoiseModel(**{name: tensor.to(device) for name, tensor in vars(self).items()})
@@ -30,59 +33,85 @@ class NoiseModel:
         """(n, components) from (n, kept)."""
         return values @ self.basis if self.basis.numel() else values
 
+    def unproject(self, components: Tensor) -> Tensor:
+        """(n, kept) from (n, components)."""
+        return components @ self.patterns if self.basis.numel() else components
+
     def precision(self, repeats: Tensor) -> Tensor:
         """(trials, components), of responses that are means over `repeats` (trials,)."""
         noise = (1 - self.error_share) * self.training_repeats / repeats[:, None]
         return (self.error_share + noise).reciprocal()
 
     def measure(self, responses: Tensor, repeats: Tensor) -> tuple[Tensor, Tensor]:
-        """Scaled responses as components, with their precisions."""
+        """Scaled responses (trials, voxels) as components, and their precisions."""
         device = self.voxels.device
-        return self.project(responses.to(device)[:, self.voxels]), self.precision(
-            repeats.to(device)
-        )
+        components = self.project(responses.to(device)[:, self.voxels])
+        return components, self.precision(repeats.to(device))
 
 
-def mse_evaluator(voxels: Tensor) -> NoiseModel:
+def uniform_noise(voxels: Tensor) -> NoiseModel:
+    """The paper's evaluator, under which the distance is the mean squared error over `voxels`."""
     ones = torch.ones(len(voxels), device=voxels.device)
     return NoiseModel(voxels, ones.new_empty(0, 0), ones, ones.new_ones(()))
 
 
-def whitening(residuals: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """Each voxel's spread, and a symmetric map after which residuals / spread are uncorrelated.
+@dataclass(frozen=True)
+class Whitening:
+    """A symmetric map after which residuals / spread are uncorrelated.
 
-    The map is low rank plus diagonal, and never a matrix of voxels by voxels.
+    It is low rank plus diagonal, and never a matrix of voxels by voxels.
     """
-    stimuli, voxels = residuals.shape
-    spread = residuals.std(0).clamp_min(1e-3)
-    _, singular, directions = torch.linalg.svd(
-        residuals / spread / stimuli**0.5, full_matrices=False
-    )
-    values = singular.square()
-    # Below the Marchenko-Pastur edge, a sample's eigenvalues cannot be told from one another.
-    rank, rest = 0, values.sum() / voxels
-    while (
-        rank < min(stimuli, voxels) // 2
-        and values[rank] > rest * (1 + (voxels / stimuli) ** 0.5) ** 2
-    ):
-        rank += 1
-        rest = values[rank:].sum() / (voxels - rank)
-    gains = ((1 - SHRINKAGE) * torch.cat([values[:rank], rest[None]]) + SHRINKAGE).rsqrt()
-    shared = directions[:rank]
-    return spread, lambda x: gains[-1] * x + x @ shared.T * (gains[:-1] - gains[-1]) @ shared
+
+    spread: Tensor  # (voxels,), of the residuals
+    shared: Tensor  # (rank, voxels), the directions of noise that voxels have in common
+    gains: Tensor  # (rank + 1,), for each of those, and last for all other directions
+
+    @classmethod
+    def fit(cls, residuals: Tensor) -> "Whitening":
+        """From held-out residuals (stimuli, voxels)."""
+        stimuli, voxels = residuals.shape
+        spread = residuals.std(0).clamp_min(1e-3)
+        standardised = residuals / spread / stimuli**0.5
+        _, singular, directions = torch.linalg.svd(standardised, full_matrices=False)
+        values = singular.square()
+        # Below the Marchenko-Pastur edge, a sample's eigenvalues cannot be told from one another.
+        edge = (1 + (voxels / stimuli) ** 0.5) ** 2
+        rank, rest = 0, values.sum() / voxels
+        while rank < min(stimuli, voxels) // 2 and values[rank] > rest * edge:
+            rank += 1
+            rest = values[rank:].sum() / (voxels - rank)
+        variances = (1 - SHRINKAGE) * torch.cat([values[:rank], rest[None]]) + SHRINKAGE
+        return cls(spread, directions[:rank], variances.rsqrt())
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """(n, voxels), of values that are divided by `spread` already."""
+        along_shared = values @ self.shared.T * (self.gains[:-1] - self.gains[-1])
+        return self.gains[-1] * values + along_shared @ self.shared
+
+    def inverse(self) -> "Whitening":
+        return Whitening(self.spread, self.shared, self.gains.reciprocal())
 
 
-def whitened_evaluator(
+def whitened_noise(
     voxels: Tensor, predicted: Tensor, residuals: Tensor, repeats: Tensor, model_error: float
 ) -> NoiseModel:
-    """From predictions and held-out residuals, both (stimuli, kept), and the stimuli's repeats."""
-    (spread, whiten), sample = whitening(residuals), predicted[:: 1 + len(predicted) // MAX_SAMPLE]
-    signal = whiten((sample - sample.mean(0)) / spread) / len(sample) ** 0.5
+    """From predictions and held-out residuals, both (stimuli, kept), and the stimuli's repeats.
+
+    The components are the principal axes of the whitened predictions.
+    """
+    whiten, sample = Whitening.fit(residuals), predicted[:: 1 + len(predicted) // MAX_SAMPLE]
+    signal = whiten((sample - sample.mean(0)) / whiten.spread) / len(sample) ** 0.5
     _, singular, directions = torch.linalg.svd(signal, full_matrices=False)
+    axes = directions[:MAX_COMPONENTS]
     # A fitted encoder errs most along the directions in which it predicts most.
     error = model_error * singular[:MAX_COMPONENTS].square()
-    basis = (whiten(directions[:MAX_COMPONENTS]) / spread).T
-    return NoiseModel(voxels, basis, error / (1 + error), repeats.reciprocal().mean().reciprocal())
+    return NoiseModel(
+        voxels,
+        basis=(whiten(axes) / whiten.spread).T,
+        error_share=error / (1 + error),
+        training_repeats=repeats.reciprocal().mean().reciprocal(),
+        patterns=whiten.inverse()(axes) * whiten.spread,
+    )
 
 
 def distances(measured: Tensor, precision: Tensor, predicted: Tensor) -> Tensor:

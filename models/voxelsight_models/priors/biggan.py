@@ -10,12 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from voxelsight.schemas.options import BankOptions
 from voxelsight_models.pretrained import weights
-from voxelsight_models.priors import Parts
+from voxelsight_models.priors import PriorSources
 from voxelsight_models.priors.layers import Affine, FusedConv
 from voxelsight_models.training import fallbacks
-from voxelsight_models.training.compute import Compute, best_compute
+from voxelsight_models.training.compute import Compute
 from voxelsight_models.training.memory import is_out_of_memory
 
 NOISE = 128
@@ -277,12 +276,12 @@ def load_biggan(compute: Compute) -> CheckedBigGan:
 class BigGanPrior:
     """BigGAN as a prior, over all of ImageNet's classes or some."""
 
-    side = SIDE
+    resolution = SIDE
     free = NOISE
 
     def __init__(self, compute: Compute, classes: Sequence[int] | None = None) -> None:
         self.network, self.classes = load_biggan(compute), classes or range(CLASSES)
-        self.batch = compute.batch(self.side)
+        self.batch = compute.batch(self.resolution)
 
     def sample(self, rows: range, generator: torch.Generator) -> Tensor:
         return sample_codes(len(rows), self.classes, generator)
@@ -291,5 +290,5 @@ class BigGanPrior:
         return torch.cat([self.network(part) for part in codes.split(self.batch)])
 
 
-def open_prior(options: BankOptions, parts: Parts) -> BigGanPrior:
-    return BigGanPrior(best_compute(), options.classes)
+def open_prior(sources: PriorSources) -> BigGanPrior:
+    return BigGanPrior(sources.compute, sources.options.classes)

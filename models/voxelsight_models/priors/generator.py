@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from voxelsight.schemas.options import BankOptions
-from voxelsight_models.methods.hsgan.stored import StoredGenerator, load_generator
-from voxelsight_models.priors import Parts
-from voxelsight_models.training.compute import best_compute
+from voxelsight_models.methods.hsgan.generator import HsGanGenerator
+from voxelsight_models.priors import PriorSources
 
 
 class GeneratorPrior:
-    def __init__(self, generator: StoredGenerator) -> None:
+    """A code is a latent's standard scores on the principal axes of real images' latents."""
+
+    def __init__(self, generator: HsGanGenerator) -> None:
         self.generator = generator
-        self.side, self.free = generator.model.options.size, len(generator.basis)
+        self.resolution, self.free = generator.options.size, len(generator.basis)
 
     def sample(self, rows: range, generator: torch.Generator) -> Tensor:
         return torch.randn(len(rows), self.free, generator=generator).half()
@@ -21,5 +21,6 @@ class GeneratorPrior:
         return self.generator.render(self.generator.mean + codes.float() @ self.generator.basis)
 
 
-def open_prior(options: BankOptions, parts: Parts) -> GeneratorPrior:
-    return GeneratorPrior(load_generator(parts["generator"][0].path, best_compute()))
+def open_prior(sources: PriorSources) -> GeneratorPrior:
+    assert sources.generator
+    return GeneratorPrior(sources.generator)

@@ -1,37 +1,45 @@
-"""An image set as a prior. A code is an image's row."""
+"""Image sets as a prior."""
 
 import torch
 from torch import Tensor
 
-from voxelsight.schemas.options import BankOptions
 from voxelsight_data.dataset import Array, ImageSet
-from voxelsight_models.priors import Parts
-from voxelsight_models.training.compute import Compute, best_compute
+from voxelsight_models.priors import PriorSources
+from voxelsight_models.training.compute import Compute
 
 
 class LibraryPrior:
+    """A code is two numbers: which set, and which row of it."""
+
     free = 0
 
-    def __init__(self, sets: list[Array], compute: Compute, allowed: Tensor | None = None) -> None:
-        """`allowed` is the codes (n, 2) that may be sampled: which set, and which row of it."""
-        self.sets, self.compute, self.allowed = sets, compute, allowed
-        self.side = max(images.shape[1] for images in sets)
+    def __init__(self, sets: list[Array], compute: Compute) -> None:
+        self.sets, self.compute = sets, compute
+        self.resolution = max(images.shape[1] for images in sets)
+        self.allowed = torch.empty(0, 2, dtype=torch.int64)
+
+    def allow(self, rows: list[Array]) -> int:
+        """Sample from just these rows of each set. Returns how many they are."""
+        codes = [
+            torch.cartesian_prod(torch.tensor([which]), torch.from_numpy(own))
+            for which, own in enumerate(rows)
+        ]
+        self.allowed = torch.cat(codes)
+        return len(self.allowed)
 
     def sample(self, rows: range, generator: torch.Generator) -> Tensor:
-        assert self.allowed is not None
         return self.allowed[rows.start : rows.stop]
 
     def render(self, codes: Tensor) -> Tensor:
-        pictures = torch.empty(len(codes), self.side, self.side, 3, device=codes.device).permute(
-            0, 3, 1, 2
-        )
+        shape = len(codes), self.resolution, self.resolution, 3
+        pictures = torch.empty(shape, device=codes.device).permute(0, 3, 1, 2)
         for which, images in enumerate(self.sets):
             if (mine := codes[:, 0] == which).any():
-                pictures[mine] = self.compute.pictures(
-                    images[codes[mine, 1].cpu().numpy()], self.side
-                )
+                rows = codes[mine, 1].cpu().numpy()
+                pictures[mine] = self.compute.pictures(images[rows], self.resolution)
         return pictures
 
 
-def open_prior(options: BankOptions, parts: Parts) -> LibraryPrior:
-    return LibraryPrior([ImageSet.open(s.path).images for s in parts["images"]], best_compute())
+def open_prior(sources: PriorSources) -> LibraryPrior:
+    sets = [ImageSet.open(folder).images for folder in sources.image_sets]
+    return LibraryPrior(sets, sources.compute)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from voxelsight.planning.catalogue import resolve
 from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.planning.presets import resolve_options
 from voxelsight.schemas.options import Options, Schedule
@@ -20,22 +21,21 @@ class Description:
 
 def describe_step(kind: str, options: Options, summary: StepSummary) -> Description:
     """What the step that fitted a model says of itself."""
-    found: Description = STEPS[kind].code("describe")(options, summary.model_dump())
+    found: Description = resolve(STEPS[kind].model).describe(options, summary)
     return found
 
 
-def length(schedule: Schedule) -> str:
+def length(schedule: Options) -> str:
+    """How long a training was, in words."""
+    assert isinstance(schedule, Schedule)
     return f"{schedule.steps:,} steps" if schedule.steps else f"{schedule.epochs:,} epochs"
 
 
 def unlike_the_paper(group: str, options: Options, *ignored: str) -> list[str]:
     """A sentence on the options that differ from the `paper` preset's, if any do."""
     paper, changed = resolve_options("paper", {})[group], []
-    if (
-        isinstance(options, Schedule)
-        and "epochs" not in ignored
-        and length(options) != length(paper)
-    ):
+    trains = isinstance(options, Schedule) and "epochs" not in ignored
+    if trains and length(options) != length(paper):
         changed.append(f"training took {length(options)}, not {length(paper)}")
     changed += [
         f"{name} is {getattr(options, name)}, not {value}"

@@ -1,140 +1,97 @@
-"""Reconstructing a dataset's test trials with any model, as a step."""
+"""Reconstructing a dataset's test trials with any method, and with its controls, as a step."""
 
-from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from voxelsight.planning.catalogue.steps import STEPS
-from voxelsight.schemas.options import CategoryOptions, ReconstructOptions
+from voxelsight.schemas.options import ReconstructOptions
 from voxelsight.schemas.selection import NO_IMAGE, resolve_split
-from voxelsight.schemas.steps import Artifact, StepContext, Summary
-from voxelsight_data.dataset import Array, Dataset
+from voxelsight.schemas.steps import Monitor, StepContext
+from voxelsight.schemas.summaries.results import ReconstructionSummary, StepRecord
+from voxelsight_data.dataset import Dataset
 from voxelsight_data.duplicates import find_duplicates
-from voxelsight_data.thumbnails import load_thumbnails, make_thumbnails
-from voxelsight_models.encoding.encoder import load_encoder
-from voxelsight_models.encoding.noise import distances
-from voxelsight_models.reconstruction import Reconstructor, Targets
+from voxelsight_data.thumbnails import make_thumbnails
+from voxelsight_models.methods.method import Method
+from voxelsight_models.reconstruction import Targets, TestTrials
 from voxelsight_models.results import list_targets, write_result
-from voxelsight_models.steps.categories import trial_labels
-from voxelsight_models.steps.inputs import dataset_of, refuse_seen
+from voxelsight_models.steps.inputs import CachingOpener
 from voxelsight_models.training.compute import best_compute
 
 NOISE_DRAWS = 28
 
 
-def with_parts(model: Artifact) -> Iterator[Artifact]:
-    for parts in model.dependencies.values():
-        for part in parts:
-            yield from with_parts(part)
-    if STEPS[model.kind].makes == "model":
-        yield model
+def count_seen_in_training(method: Method[Any, Any], dataset: Dataset, stimuli: list[int]) -> int:
+    """How many of the distinct `stimuli` a method was fitted to, or to duplicates of.
 
-
-def _training_thumbnails(parts: Iterable[Artifact], dataset: Dataset, hashes: set[str]) -> Array:
-    """Of every image that a model's parts were fitted to, once each.
-
-    Models of release 0.1 kept only the `hashes`, by which the dataset may still supply the images.
-    """
-    here = [row for row, digest in enumerate(dataset.trials.hashes) if digest in hashes]
-    found = [load_thumbnails(part.path) for part in parts]
-    found.append(make_thumbnails(dataset.images[row] for row in here))
-    every = np.concatenate(found)
-    return every[list({thumbnail.tobytes(): row for row, thumbnail in enumerate(every)}.values())]
-
-
-def _check_training(
-    parts: Collection[Artifact], dataset: Dataset, hashes: set[str], stimuli: list[int]
-) -> int:
-    """How many of the distinct `stimuli` a model was trained on, or on duplicates of.
-
-    `hashes` are its training stimuli's. Refuses a model whose generator saw any of the others.
+    Refuses a method that has a part which learnt any of the others from extra images.
     """
     if not stimuli:
         return 0
+    hashes, trained_on = dataset.trials.hashes, set(method.scaling.trained_on)
+    # Models of release 0.1 kept only hashes, by which the dataset may still supply the images.
+    known = [stimulus for stimulus, digest in enumerate(hashes) if digest in trained_on]
+    kept = [part.trained_on for part in method.parts()]
+    every = np.concatenate([*kept, make_thumbnails(dataset.images[row] for row in known)])
+    distinct = {thumbnail.tobytes(): row for row, thumbnail in enumerate(every)}
+
     thumbnails = make_thumbnails(dataset.images[stimulus] for stimulus in stimuli)
-    seen = np.array([dataset.trials.hashes[stimulus] in hashes for stimulus in stimuli])
-    for _, place in find_duplicates(_training_thumbnails(parts, dataset, hashes), thumbnails):
+    seen = np.array([hashes[stimulus] in trained_on for stimulus in stimuli])
+    for _, place in find_duplicates(every[list(distinct.values())], thumbnails):
         seen[place] = True
-    for part in parts:
-        if part.kind == "train-generator":
-            refuse_seen(part, thumbnails[~seen])
+    for part in method.parts():
+        part.refuse_seen(thumbnails[~seen])
     return int(seen.sum())
 
 
-def _identified(model: Artifact, targets: Targets, images: Array, stimuli: list[int]) -> list[bool]:
-    """Whether the encoder alone picks each target's own image from among the test stimuli."""
-    compute, (shown, own) = best_compute(), np.unique(stimuli, return_inverse=True)
-    encoder = load_encoder(model.path, compute)
-    predicted = compute.map(encoder, images[shown], encoder.options.input_size)
-    picked = distances(
-        *encoder.evaluator.measure(targets.responses, targets.repeats), predicted
-    ).argmin(1)
-    return [
-        row < len(own) and bool(own[row] == choice) for row, choice in enumerate(picked.tolist())
-    ]
+def _write_controls(
+    method: Method[Any, Any], test: TestTrials, out: Path, seed: int, monitor: Monitor
+) -> None:
+    """Its pictures from noise of the responses' spread, and from the stimuli's true latents."""
+    responses, draws = test.targets.responses, min(NOISE_DRAWS, len(test.stimuli))
+    noise = torch.randn(draws, responses.shape[1], generator=torch.Generator().manual_seed(seed))
+    targets = Targets(noise * responses.std(correction=0), test.targets.repeats[:draws])
+    np.save(out / "noise.npy", method.draw(targets, monitor).pictures.numpy())
+    if (ceiling := method.reconstruct_from_true_latents(test.images)) is not None:
+        np.save(out / "ceiling.npy", ceiling.numpy())
 
 
 @torch.no_grad()
-def reconstruct(context: StepContext[ReconstructOptions]) -> Summary:
-    dataset, model = dataset_of(context), context.one("model")
-    step, parts = STEPS[model.kind], {part.key: part for part in with_parts(model)}.values()
-    assert step.method
-    reconstructor: Reconstructor = step.code(step.reconstructor)(model)
-    targets = list_targets(
-        dataset.trials,
-        resolve_split(dataset.trials, context.selection).test,
-        context.options.repeats == "average",
-    )
-    repeats = [len(target.rows) for target in targets]
-    scaled = reconstructor.scaling.apply(
-        dataset, [row for target in targets for row in target.rows]
-    )
-    responses = torch.stack([trials.mean(0) for trials in scaled.split(repeats)])
-    known = [
-        target.stimulus for target in targets if target.stimulus != NO_IMAGE
-    ]  # they come first
-    trained_on = set(reconstructor.scaling.trained_on)
-    seen = _check_training(parts, dataset, trained_on, sorted(set(known)))
-    thumbnails = make_thumbnails(dataset.images[stimulus] for stimulus in known)
+def reconstruct(context: StepContext[ReconstructOptions]) -> ReconstructionSummary:
+    dataset, options, out = Dataset.open(context.one("dataset").path), context.options, context.out
+    open_model = CachingOpener(best_compute())
+    method = open_model(context.one("model"))
+    assert isinstance(method, Method)
 
-    asked = Targets(responses, torch.tensor(repeats).float(), dict(enumerate(thumbnails)))
-    made = reconstructor(asked, context.monitor)
+    trials = resolve_split(dataset.trials, context.selection).test
+    listed = list_targets(dataset.trials, trials, options.repeats == "average")
+    test = TestTrials(
+        Targets.of(dataset, [target.rows for target in listed], method.scaling),
+        dataset,
+        first_trials=[target.rows[0] for target in listed],
+        stimuli=[target.stimulus for target in listed if target.stimulus != NO_IMAGE],
+        controls=options.controls,
+    )
+    seen = count_seen_in_training(method, dataset, sorted(set(test.stimuli)))
+
+    thumbnails = make_thumbnails(dataset.images[stimulus] for stimulus in test.stimuli)
+    made = method.draw_avoiding(test.targets, thumbnails, context.monitor)
     details = dict(made.details)
-    for part in parts:
-        if part.kind == "fit-encoder" and context.options.controls and len(set(known)) > 1:
-            details["identified"] = _identified(part, asked, dataset.images, known)
-        if part.kind == "fit-categories":
-            details["category"] = trial_labels(
-                dataset, [target.rows[0] for target in targets], CategoryOptions(**part.options)
-            )
-    write_result(context.out, step.method, targets, made.pictures.numpy(), details)
+    for part in method.parts():
+        details |= part.diagnose(test)
+    write_result(out, method.name, listed, made.pictures.numpy(), details)
     if made.candidates is not None:
-        np.save(context.out / "candidates.npy", made.candidates.numpy())
-    if context.options.controls and known:
-        draws = min(NOISE_DRAWS, len(known))
-        noise = torch.randn(
-            draws, responses.shape[1], generator=torch.Generator().manual_seed(context.seed)
-        ) * responses.std(correction=0)
-        np.save(
-            context.out / "noise.npy",
-            reconstructor(
-                Targets(noise, torch.tensor(repeats[:draws]).float()), context.monitor
-            ).pictures.numpy(),
-        )
-        if (ceiling := reconstructor.ceiling(dataset.images[known])) is not None:
-            np.save(context.out / "ceiling.npy", ceiling.numpy())
-    return {
-        "method": step.method,
-        "model": model.id,
-        "dataset": context.one("dataset").key,
-        "targets": len(targets),
-        "seen_in_training": seen,
-        "steps": [
-            {
-                name: getattr(part, name)
-                for name in ("id", "kind", "key", "seed", "options", "summary")
-            }
-            for part in parts
-        ],
-    }
+        np.save(out / "candidates.npy", made.candidates.numpy())
+    if options.controls and test.stimuli:
+        _write_controls(method, test, out, context.seed, context.monitor)
+
+    artifacts = [open_model.artifacts[part] for part in method.parts()]
+    return ReconstructionSummary(
+        method=method.name,
+        model=context.one("model").id,
+        dataset=context.one("dataset").key,
+        targets=len(listed),
+        seen_in_training=seen,
+        steps=[StepRecord.model_validate(own, from_attributes=True) for own in artifacts],
+    )

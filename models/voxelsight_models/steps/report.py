@@ -6,10 +6,11 @@ from voxelsight.schemas.report.experiment import DatasetRecord
 from voxelsight.schemas.steps import StepContext
 from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight.schemas.summaries.results import ReportSummary
+from voxelsight_models.image_pool import thumbnails_in
 from voxelsight_models.report.content import ReportInputs, make_report, summarise
 from voxelsight_models.report.files import write_report
 from voxelsight_models.results import Reconstructions
-from voxelsight_models.steps.inputs import dataset_of, split_of, thumbnails_in
+from voxelsight_models.steps.inputs import pool_of
 from voxelsight_models.training.compute import best_compute
 
 
@@ -23,7 +24,7 @@ def _require_the_same_trials(every: list[Reconstructions], dataset_key: str) -> 
 
 
 def _open(context: StepContext[ReportOptions]) -> ReportInputs:
-    source = context.one("dataset")
+    source, pool = context.one("dataset"), pool_of(context)
     methods = [Reconstructions.open(made) for made in context.all("reconstructions")]
     baselines = [Reconstructions.open(made) for made in context.all("floor")]
     _require_the_same_trials(methods + baselines, source.key)
@@ -34,10 +35,10 @@ def _open(context: StepContext[ReportOptions]) -> ReportInputs:
         )
     summary = source.summary_as(DatasetSummary)
     return ReportInputs(
-        dataset=dataset_of(context),
+        dataset=pool.dataset,
         record=DatasetRecord(**dict(summary), id=source.id, name=source.name, key=source.key),
         selection=context.selection,
-        split=split_of(context),
+        split=pool.split,
         methods=methods,
         ridge=baselines[0] if baselines else None,
     )

@@ -102,6 +102,9 @@ class Compute:
         return result
 
 
+Device = str | torch.device | Compute | None
+
+
 def forbid_tf32() -> None:
     """Make fp32 mean fp32. By default, cuDNN rounds a convolution's inputs to 10 bits."""
     # PyTorch has two sets of switches, and raises when it reads one that contradicts the other.
@@ -128,10 +131,12 @@ def best_compute() -> Compute:
     return _fastest(proof.device)
 
 
-def compute_on(device: str | torch.device | None) -> Compute:
+def compute_on(device: Device) -> Compute:
     """What a caller's `device` stands for. None is the best that works."""
     if device is None:
         return best_compute()
+    if isinstance(device, Compute):
+        return device
     if str(device) == "cpu":
         return _fastest(CPU)
     if str(device) not in ("cuda", "cuda:0"):
@@ -157,15 +162,15 @@ def in_even_batches(
         yield function(*(part[rows] for part in parts))[: len(parts[0])]
 
 
-def gather(sets: list[tuple[Array, Array]], side: int) -> Tensor:
+def gather(sets: list[tuple[Array, Array]], side: int, compute: Compute) -> Tensor:
     """(n, side, side, 3) uint8 on the host: those rows of each array."""
     which = np.concatenate([np.full(len(rows), i) for i, (_, rows) in enumerate(sets)])
     rows = np.concatenate([rows for _, rows in sets])
     what = f"Holding {len(rows):,} images at {side} px"
     require_memory(what, len(rows) * side**2 * 3, "Lower the size, or use fewer images.")
-    result, compute = torch.empty(len(rows), side, side, 3, dtype=torch.uint8), exact_compute()
+    result = torch.empty(len(rows), side, side, 3, dtype=torch.uint8)
     for i, (images, _) in enumerate(sets):
         mine = np.flatnonzero(which == i)
         for part in np.array_split(mine, 1 + len(mine) // 64):
-            result[part] = to_uint8(compute.pictures(images[rows[part]], side))
+            result[part] = to_uint8(compute.exact.pictures(images[rows[part]], side))
     return result

@@ -7,9 +7,10 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from voxelsight.planning.catalogue.model_steps import METHODS
 from voxelsight.planning.catalogue.step import Slot
 from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, step_of
-from voxelsight.planning.experiments import METHODS, Plan
+from voxelsight.planning.experiments import Plan
 from voxelsight.planning.keys import InputKey, KeyMaker, selection_of
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.regions import names_for

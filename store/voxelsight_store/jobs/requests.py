@@ -38,7 +38,7 @@ def _finished(session: Session, project: str, ref: str, makes: str) -> Job:
 def _experiment(
     store: Store, project: str, recipe: Recipe, preset: Preset, dataset: str, seed: int
 ) -> Experiment:
-    options = resolve_options(preset, recipe.options)
+    options = resolve_options(preset, recipe.options, recipe.methods)
     with store.sessions() as session:
         job = _finished(session, project, dataset, "dataset")
         image_sets = [_finished(session, project, ref, "image-set").id for ref in recipe.image_sets]

@@ -2,31 +2,37 @@
 
 from voxelsight.planning.catalogue.step import DATASET, SharedByImages, Slot, Step
 from voxelsight.schemas import options as o
+from voxelsight.schemas.custom import CustomOptions
 from voxelsight.schemas.summaries import models as s
 
 IMAGE_SETS = Slot(("image-set",), required=False, many=True)
 GENERATOR = Slot(("train-generator",), kept=True)
 ENCODER = Slot(("fit-encoder",), kept=True)
+CUSTOM = "fit-custom"  # the step of every method from a user's own package
+
+
+FIT = "voxelsight_models.steps.fit:fit_model"
 
 MODEL_STEPS = {
     "fit-ridge": Step(
         "model",
-        ("voxelsight_models.steps.ridge:fit"),
+        FIT,
         o.PictureOptions,
         {"dataset": DATASET},
         s.FitSummary,
+        model="voxelsight_models.methods.ridge:Ridge",
         group="ridge",
         method="ridge",
-        reconstructor="PixelRidge",
         version=2,
         format=2,
     ),
     "train-generator": Step(
         "model",
-        ("voxelsight_models.steps.generator:train_generator"),
+        FIT,
         o.GeneratorOptions,
         {"dataset": Slot(("dataset",), required=False, many=True), "images": IMAGE_SETS},
         s.GeneratorSummary,
+        model="voxelsight_models.methods.hsgan.generator:HsGanGenerator",
         group="generator",
         sharing=SharedByImages(slot="images", limit="extra_images"),
         version=2,
@@ -34,39 +40,41 @@ MODEL_STEPS = {
     ),
     "train-decoder": Step(
         "model",
-        ("voxelsight_models.steps.decoder:train_decoder"),
+        FIT,
         o.DecoderOptions,
         {"dataset": DATASET, "generator": GENERATOR},
         s.DecoderSummary,
+        model="voxelsight_models.methods.hsgan.method:HsGan",
         group="decoder",
         method="hsgan",
-        reconstructor="HsGan",
         version=2,
         format=2,
     ),
     "fit-encoder": Step(
         "model",
-        ("voxelsight_models.steps.encoder:fit"),
+        FIT,
         o.EncoderOptions,
         {"dataset": DATASET},
         s.EncoderSummary,
+        model="voxelsight_models.encoding.model:EncodingModel",
         group="encoder",
-        version=2,
-        format=2,
+        version=3,
+        format=3,
     ),
     "fit-categories": Step(
         "model",
-        ("voxelsight_models.steps.categories:fit"),
+        FIT,
         o.CategoryOptions,
         {"dataset": DATASET},
         s.CategorySummary,
+        model="voxelsight_models.methods.bvrm.categories:CategoryDecoder",
         group="categories",
         version=2,
         format=2,
     ),
     "build-bank": Step(
         "model",
-        ("voxelsight_models.steps.bank:build"),
+        FIT,
         o.BankOptions,
         {
             "dataset": DATASET,
@@ -75,25 +83,26 @@ MODEL_STEPS = {
             "generator": Slot(("train-generator",), required=False, kept=True),
         },
         s.BankSummary,
+        model="voxelsight_models.methods.bvrm.bank:CandidateBank",
         group="bank",
         version=2,
     ),
     "make-ranker": Step(
         "model",
-        ("voxelsight_models.steps.ranker:make"),
+        FIT,
         o.RankerOptions,
         {
             "banks": Slot(("build-bank",), many=True, kept=True),
             "categories": Slot(("fit-categories",), required=False, kept=True),
         },
         s.RankerSummary,
+        model="voxelsight_models.methods.bvrm.method:GanBvrm",
         group="ranker",
         method="bvrm",
-        reconstructor="Ranker",
     ),
     "make-hybrid": Step(
         "model",
-        ("voxelsight_models.steps.hybrid:make"),
+        FIT,
         o.HybridOptions,
         {
             "dataset": DATASET,
@@ -102,9 +111,21 @@ MODEL_STEPS = {
             "images": IMAGE_SETS,
         },
         s.HybridSummary,
+        model="voxelsight_models.methods.hybrid.method:Hybrid",
         group="hybrid",
         method="hybrid",
-        reconstructor="Hybrid",
         version=2,
     ),
+    CUSTOM: Step(
+        "model",
+        FIT,
+        CustomOptions,
+        {"dataset": DATASET, "images": IMAGE_SETS},
+        s.CustomSummary,
+        model="voxelsight_models.methods.custom:CustomMethod",
+        method="custom",
+    ),
+}
+METHODS = {
+    step.method: kind for kind, step in MODEL_STEPS.items() if step.method and kind != CUSTOM
 }

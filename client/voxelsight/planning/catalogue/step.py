@@ -4,7 +4,6 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from voxelsight.planning.catalogue import resolve
 from voxelsight.schemas import options as o
 from voxelsight.schemas.resources import Makes
 from voxelsight.schemas.summaries import StepSummary
@@ -56,11 +55,7 @@ class Step:
     concludes: Literal["experiment", "study"] | None = None  # its job stands for the whole of one
     preloaded: bool = False  # users wait for it, so an idle worker imports its code beforehand
     method: str | None = None  # its name in experiments and reports, if its model reconstructs
-    reconstructor: str = ""  # the class that does so, in the function's module
-
-    def code(self, name: str) -> Any:
-        """Something else in the function's module."""
-        return resolve(f"{self.function.partition(':')[0]}:{name}")
+    model: str = ""  # module:class, of the model that it fits
 
 
 DATASET = Slot(("dataset",))

@@ -98,3 +98,10 @@ class HybridSummary(VoxelSummary):
     images: int = Field(description="Images whose predicted responses it learnt from.")
     copies_left_out: Duplicates
     curves: Curves
+
+
+class CustomSummary(FitSummary):
+    """Of a method from a user's own package."""
+
+    description: str = Field(description="The first paragraph of its class's docstring.")
+    copies_left_out: Duplicates

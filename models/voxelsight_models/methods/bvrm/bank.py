@@ -5,20 +5,33 @@ number of trials are ranked against them with matrix products.
 """
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
+from tempfile import mkdtemp
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from voxelsight.planning.catalogue import resolve
+from voxelsight.planning.catalogue.priors import PRIORS
+from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import BankOptions
 from voxelsight.schemas.steps import Monitor
-from voxelsight_models.encoding.encoder import Encoder
+from voxelsight.schemas.summaries.models import BankSummary
+from voxelsight_models.encoding.model import EncodingModel
 from voxelsight_models.encoding.noise import distances
-from voxelsight_models.priors import Prior
-from voxelsight_models.training.compute import Compute
+from voxelsight_models.methods.hsgan.generator import HsGanGenerator
+from voxelsight_models.model import Model
+from voxelsight_models.priors import Prior, PriorSources
+from voxelsight_models.priors.library import LibraryPrior
+from voxelsight_models.report.wording import Description, unlike_the_paper
+from voxelsight_models.storage import Workspace
+from voxelsight_models.training_data import TrainingData
 
-CHUNK = 8192
+CHUNK = 8192  # candidates in a file
+CHUNK_FILES = "chunk-*.safetensors"
 
 
 def chunk_codes(prior: Prior, count: int, seed: int) -> Iterator[Tensor]:
@@ -30,17 +43,12 @@ def chunk_codes(prior: Prior, count: int, seed: int) -> Iterator[Tensor]:
 
 @torch.no_grad()
 def build_bank(
-    prior: Prior,
-    encoder: Encoder,
-    count: int,
-    folder: Path,
-    compute: Compute,
-    monitor: Monitor,
-    seed: int,
+    prior: Prior, encoder: EncodingModel, count: int, folder: Path, monitor: Monitor, seed: int
 ) -> None:
-    done = 0
+    """Write the chunks of `count` candidates that `folder` does not hold yet."""
+    compute, done = encoder.compute, 0
     for index, codes in enumerate(chunk_codes(prior, count, seed)):
-        file = (monitor.checkpoints or folder) / f"chunk-{index:06}.safetensors"
+        file = folder / f"chunk-{index:06}.safetensors"
         if not file.exists():
             predicted = []
             for part in codes.to(compute.device).split(compute.batch(encoder.options.input_size)):
@@ -48,14 +56,12 @@ def build_bank(
                 monitor.progress((done + len(predicted) * len(part)) / count, "encoding candidates")
             save_file({"codes": codes.contiguous(), "predicted": torch.cat(predicted).cpu()}, file)
             monitor.on_save(file)
-        if monitor.checkpoints:
-            shutil.copyfile(file, folder / file.name)
         done += len(codes)
 
 
 def read_bank(folder: Path, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
     """Codes (candidates, values) and predicted responses (candidates, components), by chunk."""
-    for file in sorted(folder.glob("chunk-*.safetensors")):
+    for file in sorted(folder.glob(CHUNK_FILES)):
         chunk = load_file(file)
         yield chunk["codes"].to(device), chunk["predicted"].to(device).float()
 
@@ -73,3 +79,92 @@ def rank(
         scores = [merged.gather(1, order)]
         best = [torch.cat([*best, codes[top.indices]], 1).take_along_dim(order[..., None], 1)]
     return scores[0], best[0]
+
+
+class CandidateBank(Model[BankOptions, BankSummary]):
+    """One prior's candidates, for one category or for all, as one encoding model predicts them."""
+
+    kind = "build-bank"
+    folder: Path  # of its chunks
+    _temporary: Sequence[Workspace] = ()  # folders that go when it goes
+
+    @property
+    def encoder(self) -> EncodingModel:
+        return self.dependency("encoder", EncodingModel)
+
+    @property
+    def prior_name(self) -> str:
+        return self.options.chosen_prior(bool(self.image_sets))
+
+    @cached_property
+    def prior(self) -> Prior:
+        """What draws its candidates."""
+        entry, generator = PRIORS[self.prior_name], None
+        if "generator" in self.dependencies:
+            generator = self.dependency("generator", HsGanGenerator)
+        given = {"images": self.image_sets, "generator": generator}
+        if entry.takes and not given[entry.takes]:
+            raise InputError(
+                f"A bank with the prior `{self.prior_name}` needs the input `{entry.takes}`."
+            )
+        sources = PriorSources(self.options, self.compute, self.image_sets, generator)
+        return resolve(f"{entry.module}:open_prior")(sources)
+
+    def learn(self, data: TrainingData, monitor: Monitor) -> BankSummary:
+        if PRIORS[self.options.chosen_prior(bool(data.pool.image_sets))].takes == "images":
+            self.image_sets = data.pool.image_sets
+        count, duplicates = self.options.candidates, list[str]()
+        if isinstance(self.prior, LibraryPrior):
+            sets, duplicates = data.pool.extra_images(monitor)
+            count = self.prior.allow([rows for _, rows in sets])
+            if not count:
+                raise InputError(
+                    "Every image to search is a copy of a stimulus.\n"
+                    "Give extra images that are not the stimuli."
+                )
+        for generator in self.dependencies.get("generator", []):
+            generator.refuse_seen(data.pool.test_thumbnails)
+        if monitor.checkpoints:
+            self.folder = monitor.checkpoints
+        else:
+            self._temporary = [Workspace()]
+            self.folder = self._temporary[0].path
+        seed = hash((self.seed, *self.options.classes))
+        build_bank(self.prior, self.encoder, count, self.folder, monitor, seed)
+        return BankSummary(prior=self.prior_name, candidates=count, copies_left_out=duplicates)
+
+    def search(self, measured: Tensor, precision: Tensor, keep: int) -> tuple[Tensor, Tensor]:
+        """`rank` all of its candidates, for responses (trials, components)."""
+        return rank(measured, precision, read_bank(self.folder, self.compute.device), keep)
+
+    def write(self, folder: Path) -> None:
+        for file in self.folder.glob(CHUNK_FILES):
+            shutil.copyfile(file, folder / file.name)
+
+    def read(self, folder: Path) -> None:
+        self.folder = folder
+
+    def keep_files(self, workspace: Workspace) -> None:
+        """It reads its files at each search, so it copies any that the user might replace."""
+        self._temporary = [*self._temporary, workspace]
+
+        def own(folder: Path) -> Path:
+            if any(folder.is_relative_to(temporary.path) for temporary in self._temporary):
+                return folder
+            copy = Path(mkdtemp(dir=workspace.path), "copy")
+            return shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("parts"))
+
+        self.folder, self.image_sets = own(self.folder), [*map(own, self.image_sets)]
+
+    @staticmethod
+    def describe(options: BankOptions, summary: BankSummary) -> Description:
+        prior, ignored = PRIORS[summary.prior], ["category", "classes"]
+        if prior.takes == "images":  # which are searched whole
+            ignored.append("candidates")
+        departures = unlike_the_paper("bank", options, *ignored)
+        if summary.prior == "biggan":
+            departures.append(
+                "The BigGAN is BigGAN-deep-128, not plain BigGAN-128. Trials of one category share "
+                "their candidates."
+            )
+        return Description(f"Candidates came from {prior.label}.", departures)
