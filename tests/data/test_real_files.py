@@ -1,6 +1,5 @@
 import csv
 import io
-import re
 import zipfile
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from PIL import Image
 from scipy.stats import zscore
 
 from tests.data.conftest import encoded, write_zip
+from tests.stored.manual import blocks_of
 from voxelsight import InputError
 from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.io.archives import Scratch
@@ -104,7 +104,9 @@ def test_other_programs_files_open(tmp_path, real_data):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_raw_runs_are_refused_and_the_recipe_makes_them_importable(lab, real_data, monkeypatch):
+def test_raw_runs_are_refused_and_the_first_manuals_recipe_makes_them_importable(
+    lab, real_data, monkeypatch
+):
     labels = pd.read_csv(
         real_data / "haxby/attributes_literal.txt", sep=" ", names=["label", "run"]
     )
@@ -127,9 +129,9 @@ def test_raw_runs_are_refused_and_the_recipe_makes_them_importable(lab, real_dat
     with pytest.raises(InputError, match=r"1,452 volumes.*\n.*voxelsight betas"):
         lab.load(real_data / "haxby/bold.nii.gz", trials=sorted(lab.folder.glob("*_events.tsv")))
 
-    page = (Path(__file__).parents[2] / "docs/your-data.md").read_text()
+    (recipe,) = blocks_of("docs/your-data.md", "python")
     monkeypatch.chdir(lab.folder)
-    exec(re.search(r"## voxelsight betas.*?```python\n(.*?)```", page, re.DOTALL)[1], {})
+    exec(recipe, {})
     dataset = lab.load(
         lab.folder / "betas.nii.gz",
         trials=lab.folder / "trials.csv",

@@ -28,7 +28,7 @@ class PlanRunner:
     def __init__(self, folder: Path, stopping: Callable[[], bool] = lambda: False) -> None:
         self.folder, self.stopping = folder, stopping
         self.made: dict[str, Artifact] = {}  # by id
-        self._input_keys: dict[str, InputKey] = {}  # by id, where that is not the artifact's key
+        self._import_keys: dict[str, str] = {}  # by id; an imported model's own is from elsewhere
         self._key_maker = KeyMaker(self._trials_of)
 
     def _trials_of(self, dataset: str) -> Trials:
@@ -40,7 +40,6 @@ class PlanRunner:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         id = f"file-{digest([path.name, sha256])[:12]}"
         self.made[id] = Artifact(id, "file", path.name, sha256, path)
-        self._input_keys[id] = path.name, sha256
         return id
 
     def step(
@@ -61,9 +60,14 @@ class PlanRunner:
         """The work of one step, which a subclass may watch."""
         return run_step(step, context)
 
+    def _input_key(self, source: Artifact) -> InputKey:
+        if source.kind == "file":
+            return source.name, source.key
+        return self._import_keys.get(source.id, source.key)
+
     def _key(self, plan: Plan, inputs: dict[str, list[Artifact]]) -> str:
         input_keys = {
-            slot: [self._input_keys.get(source.id, source.key) for source in sources]
+            slot: [self._input_key(source) for source in sources]
             for slot, sources in inputs.items()
             if sources
         }
@@ -98,7 +102,7 @@ class PlanRunner:
         if step.stands_for_export:
             del summary["format"]
             made = exported_artifact(ExportedModel(**summary), out, out.name)
-            self._input_keys[made.id] = key
+            self._import_keys[made.id] = key
         else:
             kept = {slot: sources for slot, sources in inputs.items() if step.inputs[slot].kept}
             options = plan.options.model_dump()
