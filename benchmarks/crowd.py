@@ -46,7 +46,7 @@ def _pictures(turn: int) -> np.ndarray:
     return np.random.default_rng(turn).integers(256, size=(PICTURES, 32, 32, 3), dtype=np.uint8)
 
 
-class Member(threading.Thread):
+class CrowdClient(threading.Thread):
     """One client. It does one thing for each turn that it takes, and remembers what it is owed."""
 
     def __init__(self, client: Client, turns: "queue.Queue[int | None]", folder: Path) -> None:
@@ -131,7 +131,7 @@ class Crowd:
         for number in range(size):
             (own := folder / f"client-{number}").mkdir()
             client = Client(service.url, tokens[number % len(tokens)], progress=False)
-            self.members.append(Member(client, self.turns, own))
+            self.members.append(CrowdClient(client, self.turns, own))
             self.members[-1].start()
 
     def check(self) -> None:

@@ -13,7 +13,7 @@ from voxelsight_store.jobs.workers import NO_GPU_STATUS
 log = logging.getLogger(__name__)
 
 
-class Member:
+class PoolWorker:
     """A worker process, with what is needed to start it again."""
 
     def __init__(self, queue: str, card: str | None, needs_gpu: bool = False) -> None:
@@ -46,8 +46,10 @@ class WorkerPool:
     def __init__(self, count: int | None, cards: list[str], give_up: Callable[[], None]) -> None:
         count = max(1, len(cards)) if count is None else count
         needs_gpu = count > 1 and len(cards) > 1
-        self.members = [
-            Member(queue, cards[i % len(cards)] if cards else None, needs_gpu and queue == "long")
+        self.workers = [
+            PoolWorker(
+                queue, cards[i % len(cards)] if cards else None, needs_gpu and queue == "long"
+            )
             for i, queue in enumerate(["long"] * count + ["short"] * bool(count))
         ]
         self.stopping, self.give_up = threading.Event(), give_up
@@ -56,33 +58,33 @@ class WorkerPool:
 
     def trainers(self) -> int:
         """How many workers for long jobs are running or starting."""
-        return sum(member.queue == "long" for member in self.members)
+        return sum(worker.queue == "long" for worker in self.workers)
 
     def _keep(self) -> None:
         failures: list[float] = []  # a worker that cannot start would leave jobs waiting forever
         while not self.stopping.wait(2):
-            for member in self.members:
-                if (status := member.process.poll()) is None:
+            for worker in self.workers:
+                if (status := worker.process.poll()) is None:
                     continue
                 if status == NO_GPU_STATUS and self.trainers() > 1:
-                    self.members = [other for other in self.members if other is not member]
+                    self.workers = [other for other in self.workers if other is not worker]
                     continue
                 if status == NO_GPU_STATUS:
-                    member.needs_gpu = False
+                    worker.needs_gpu = False
                 elif status > 0:
                     failures.append(time.monotonic())
-                member.start()
-            if sum(time.monotonic() - when < 60 for when in failures) > 8 * len(self.members):
+                worker.start()
+            if sum(time.monotonic() - when < 60 for when in failures) > 8 * len(self.workers):
                 log.error("The workers keep failing, as logged above, so the service stops")
                 self.give_up()
 
     def stop(self) -> None:
         self.stopping.set()
         self.keeper.join()
-        for member in self.members:
-            member.process.terminate()
-        for member in self.members:
+        for worker in self.workers:
+            worker.process.terminate()
+        for worker in self.workers:
             try:
-                member.process.wait(60)
+                worker.process.wait(60)
             except subprocess.TimeoutExpired:
-                member.process.kill()
+                worker.process.kill()

@@ -91,6 +91,10 @@ class User:
     def type(self, line):
         return self.run(COMMAND, *shlex.split(line)[1:])
 
+    def rehearse(self, line):
+        """For what would train for minutes: its files are imported, and its steps listed."""
+        return self.type(re.sub(r"--out \S+", "--dry-run", line))
+
 
 @pytest.fixture
 def user(service, files, tmp_path):
@@ -126,7 +130,7 @@ def test_commands_on_a_subjects_files(user):
     assert (user.folder / "sheet.png").exists()
     user.type(line_with("evaluate"))
     assert (user.folder / "scored/report.html").exists()
-    assert "train-generator" in user.type(line_with("run betas.npy") + " --dry-run")
+    assert "train-generator" in user.rehearse(line_with("run betas.npy"))
 
     (model,) = user.http.get("/v1/models").json()["items"]
     user.type(line_with("reconstruct").replace("MODEL", model["id"]))
@@ -141,7 +145,6 @@ def test_commands_that_look_after_a_server(service):
 
 
 def test_studies_are_planned(user):
-    """To run them would take many minutes."""
     (example,) = blocks_of("docs/studies.md", "toml")
     (user.folder / "FILE.toml").write_text(example)
     (user.folder / "photos").rename(user.folder / "imagenet-sample")
@@ -150,9 +153,9 @@ def test_studies_are_planned(user):
         (user.folder / name).rename(own / name)
     np.save(own / "v1.npy", np.arange(140) < 70)
     np.save(own / "v4.npy", np.arange(140) >= 70)
-    assert "train-decoder" in user.type(line_with("study FILE.toml") + " --dry-run")
+    assert "train-decoder" in user.rehearse(line_with("study FILE.toml"))
 
     tables = Path("studies/hs-gan-tables.toml")
     (user.folder / tables.parent).mkdir()
     (user.folder / tables).write_text(text_of(tables))
-    assert "train-decoder" in user.type(line_with(f"study {tables}") + " --dry-run")
+    assert "train-decoder" in user.rehearse(line_with(f"study {tables}"))

@@ -37,7 +37,7 @@ class Preload(Message):
     """Import the code that users will wait for, while there is no job."""
 
 
-class Run(Message):
+class RunJob(Message):
     """Run one job, whose inputs have been fetched."""
 
     kind: str
@@ -105,7 +105,7 @@ class Ending(Message):
 
 
 class Succeeded(Ending):
-    """Its files are in `Run.out`."""
+    """Its files are in `RunJob.out`."""
 
     summary: dict[str, Any]  # as it is to be stored
 

@@ -33,7 +33,7 @@ class Runner:
     def __init__(self, batch_halvings: int = 0) -> None:
         """Frozen networks are run in batches that are halved so many times."""
         self.batch_halvings = batch_halvings
-        self.job: messages.Run | None = None  # the one in hand, unless it has been asked to stop
+        self.job: messages.RunJob | None = None  # the one in hand, unless it has been asked to stop
         self.fast_paths: list[str] = []  # that it has used
         self._start()
 
@@ -71,7 +71,7 @@ class Runner:
 
     def send(self, message: messages.Message) -> None:
         """Raises `Died` if nobody is there to take it."""
-        if isinstance(message, messages.Run):
+        if isinstance(message, messages.RunJob):
             self.job, self.fast_paths = message, []
         elif isinstance(message, messages.Stop):
             self.job = None

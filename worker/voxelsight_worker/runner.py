@@ -50,7 +50,7 @@ class Link(logging.Handler):
                 if isinstance(message, messages.Stop):
                     self.stop.set()
                     continue
-                if isinstance(message, messages.Run):
+                if isinstance(message, messages.RunJob):
                     self.stop.clear()
                 self.inbox.put(message)
         finally:
@@ -86,7 +86,7 @@ class Link(logging.Handler):
         self.inbox.get()
 
 
-def _run(job: messages.Run, link: Link, watch: Watch) -> messages.Succeeded:
+def _run(job: messages.RunJob, link: Link, watch: Watch) -> messages.Succeeded:
     step = STEPS[job.kind]
     if job.weights:
         link.progress(0, "checking weights", {})
@@ -115,7 +115,7 @@ def _is_disk_full(error: Exception, folder: Path) -> bool:
     return says_so or shutil.disk_usage(folder).free < 2**20
 
 
-def _ending(job: messages.Run, link: Link, watch: Watch) -> messages.Ending:
+def _ending(job: messages.RunJob, link: Link, watch: Watch) -> messages.Ending:
     try:
         return _run(job, link, watch)
     except Stopped:
@@ -135,7 +135,7 @@ def _ending(job: messages.Run, link: Link, watch: Watch) -> messages.Ending:
         return messages.Failed(failure=Failure(message=message))
 
 
-def _take(job: messages.Run, link: Link) -> None:
+def _take(job: messages.RunJob, link: Link) -> None:
     start, watch = time.monotonic(), Watch(job.no_fast_paths, link.using)
     ending = _ending(job, link, watch)
     ending.restart = watch.spoiled
@@ -161,7 +161,7 @@ def main() -> None:
         match link.inbox.get():
             case messages.Preload():
                 _preload()
-            case messages.Run() as job:
+            case messages.RunJob() as job:
                 _take(job, link)
 
 

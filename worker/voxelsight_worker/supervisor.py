@@ -169,7 +169,7 @@ class Supervisor:
             log.warning("%s", text)
             heartbeat.note_log(text)
         self.runner.send(
-            messages.Run(
+            messages.RunJob(
                 kind=job.kind,
                 options=job.options,
                 selection=Selection(**job.selection),

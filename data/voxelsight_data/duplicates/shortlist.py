@@ -14,9 +14,9 @@ from voxelsight_data.dataset import Array
 from voxelsight_data.duplicates.alignment import sampler
 from voxelsight_data.duplicates.detail import detail
 
-MIDDLE = 0.53  # of an image's side
+MIDDLE = 0.53  # of an image's width
 SAMPLES, WAVES = 24, 9  # across a window, and the cosines of them that are kept
-SHIFT, ZOOM = 0.04, 1.09  # from one window to the next; the shift is of an image's side
+SHIFT, ZOOM = 0.04, 1.09  # from one window to the next; the shift is of an image's width
 PROBES = 6
 MIN_LIKENESS = 0.62
 

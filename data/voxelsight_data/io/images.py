@@ -36,19 +36,19 @@ class Pictures(Protocol):
 
     def size(self, row: int) -> tuple[int, int]: ...
 
-    def read(self, rows: list[int], side: int, fit: Fit) -> Iterator[Array]:
-        """Batches (n, side, side, 3) uint8, in the order of `rows`."""
+    def read(self, rows: list[int], resolution: int, fit: Fit) -> Iterator[Array]:
+        """Batches (n, resolution, resolution, 3) uint8, in the order of `rows`."""
 
 
-def squared(image: Image.Image, side: int, fit: Fit) -> Array:
-    if image.size != (side, side):
+def squared(image: Image.Image, resolution: int, fit: Fit) -> Array:
+    if image.size != (resolution, resolution):
         method = Image.Resampling.BILINEAR
         if fit == "crop":
-            image = ImageOps.fit(image, (side, side), method)
+            image = ImageOps.fit(image, (resolution, resolution), method)
         elif fit == "pad":
-            image = ImageOps.pad(image, (side, side), method, GROUND)
+            image = ImageOps.pad(image, (resolution, resolution), method, GROUND)
         else:
-            image = image.resize((side, side), method)
+            image = image.resize((resolution, resolution), method)
     return np.asarray(image)
 
 
@@ -65,7 +65,7 @@ def _open(name: str, content: bytes) -> Image.Image:
     return image
 
 
-def _decode(name: str, content: bytes, side: int, fit: Fit, spans: dict[bool, Span]) -> Array:
+def _decode(name: str, content: bytes, resolution: int, fit: Fit, spans: dict[bool, Span]) -> Array:
     with reading(name):
         image = _open(name, content)
         # Pillow would clip these, or keep only their high bytes.
@@ -75,19 +75,21 @@ def _decode(name: str, content: bytes, side: int, fit: Fit, spans: dict[bool, Sp
             values = np.asarray(depths.deep_values(lambda: _open(name, content)))
             span = spans.get(values.dtype.kind == "f") or depths.span_of(*depths.extremes(values))
             image = depths.flattened(image, values, span)
-        image.draft(None, (side, side))  # a large JPEG can be decoded at a fraction of its size
+        image.draft(
+            None, (resolution, resolution)
+        )  # a large JPEG can be decoded at a fraction of its size
         ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             image = Image.alpha_composite(
                 Image.new("RGBA", image.size, GROUND), image.convert("RGBA")
             )
-        return squared(image if image.mode == "RGB" else image.convert("RGB"), side, fit)
+        return squared(image if image.mode == "RGB" else image.convert("RGB"), resolution, fit)
 
 
 def _decode_batch(
-    files: list[tuple[str, bytes]], side: int, fit: Fit, spans: dict[bool, Span]
+    files: list[tuple[str, bytes]], resolution: int, fit: Fit, spans: dict[bool, Span]
 ) -> Array:
-    return np.stack([_decode(name, content, side, fit, spans) for name, content in files])
+    return np.stack([_decode(name, content, resolution, fit, spans) for name, content in files])
 
 
 class ImageFiles:
@@ -137,14 +139,14 @@ class ImageFiles:
         with reading(name):
             return _open(name, content).size
 
-    def read(self, rows: list[int], side: int, fit: Fit) -> Iterator[Array]:
+    def read(self, rows: list[int], resolution: int, fit: Fit) -> Iterator[Array]:
         batches = (
             [self._content(row) for row in rows[i : i + BATCH]] for i in range(0, len(rows), BATCH)
         )
         cores = min(joblib.cpu_count(), 16) if len(rows) >= PARALLEL_FROM else 1
         pool = joblib.Parallel(cores, return_as="generator", batch_size=1, pre_dispatch=3 * cores)
         yield from pool(
-            joblib.delayed(_decode_batch)(batch, side, fit, self.spans) for batch in batches
+            joblib.delayed(_decode_batch)(batch, resolution, fit, self.spans) for batch in batches
         )
 
 
@@ -218,7 +220,7 @@ class ImageArrays:
     def size(self, row: int) -> tuple[int, int]:
         return self._image(row).shape[1], self._image(row).shape[0]
 
-    def read(self, rows: list[int], side: int, fit: Fit) -> Iterator[Array]:
+    def read(self, rows: list[int], resolution: int, fit: Fit) -> Iterator[Array]:
         for row in rows:
             image = self._image(row)
             if image.dtype != np.uint8 or self.span != (0, 255):
@@ -227,4 +229,4 @@ class ImageArrays:
                 "RGBA"
             )
             flat = Image.alpha_composite(Image.new("RGBA", picture.size, GROUND), picture)
-            yield squared(flat.convert("RGB"), side, fit)[None]
+            yield squared(flat.convert("RGB"), resolution, fit)[None]

@@ -74,36 +74,37 @@ def distinct_parts(names: Iterable[str]) -> dict[str, str]:
     }
 
 
-def side_of(label: str) -> str | None:
-    """The first side of the split that a label names."""
+def split_of(label: str) -> str | None:
+    """The first split, such as `train`, that a label names."""
     bare = (re.sub(r"(set|data)$", "", word) for word in words(label))
     return next((SPLITS[word] for word in bare if word in SPLITS), None)
 
 
-def sides_in(labels: Sequence[str], unmarked_train: bool = False) -> list[str] | None:
-    """Each label's side of the split, if the labels make one. An empty label has no side.
+def splits_in(labels: Sequence[str], unmarked_train: bool = False) -> list[str] | None:
+    """Each label's split, if the labels have both training and test. An empty label has none.
 
     With `unmarked_train`, as for `betas` beside `betas_test`, a few marked as tests are enough.
     """
     parts = distinct_parts(set(labels) - {""})
-    sides = {label: side_of(part) for label, part in parts.items()}
-    if unmarked_train and "train" not in sides.values():
-        marked = sum(bool(sides.get(label)) for label in labels)
+    splits = {label: split_of(part) for label, part in parts.items()}
+    if unmarked_train and "train" not in splits.values():
+        marked = sum(bool(splits.get(label)) for label in labels)
         if marked < len(labels) / 2 and not any("retest" in words(label) for label in parts):
-            sides = {label: side or "train" for label, side in sides.items()}
-    found = set(sides.values())
+            splits = {label: split or "train" for label, split in splits.items()}
+    found = set(splits.values())
     if None in found or "train" not in found or not found & {"test", "validation"}:
         return None
     held_out = {} if "test" in found else {"validation": "test"}  # as vim-1 calls its test set
-    return [held_out.get(side, side) for label in labels for side in [sides.get(label) or ""]]
+    named = [splits.get(label) or "" for label in labels]
+    return [held_out.get(split, split) for split in named]
 
 
 def training_first(labels: Sequence[str]) -> list[int]:
     """The places of `labels`, without the alphabet's putting `test` before `train`."""
-    sides, places = sides_in(labels) or [], list(range(len(labels)))
-    if len(list(groupby(sides))) > len(set(sides)):  # they take turns, so the order is meant
+    splits, places = splits_in(labels) or [], list(range(len(labels)))
+    if len(list(groupby(splits))) > len(set(splits)):  # they take turns, so the order is meant
         return places
-    return sorted(places, key=lambda place: sides[place] != "train") if sides else places
+    return sorted(places, key=lambda place: splits[place] != "train") if splits else places
 
 
 def mentions(texts: Sequence[str], labels: Collection[str]) -> list[str] | None:

@@ -18,7 +18,7 @@ PIECE_VALUES = 2**24
 
 
 @dataclass(frozen=True)
-class Block:
+class TrialBlock:
     """Consecutive trials, read on demand."""
 
     name: str
@@ -50,7 +50,7 @@ class Grid:
 @dataclass(frozen=True)
 class Recording:
     name: str
-    blocks: list[Block]
+    blocks: list[TrialBlock]
     space: str  # what `ids` count in
     ids: Array  # (voxels,)
     rois: dict[str, Array] = field(default_factory=dict)  # each (voxels,) bool
@@ -60,7 +60,7 @@ class Recording:
     turned: "Recording | None" = (
         None  # the other way round, if the file does not say which is right
     )
-    sides: dict[str, slice] = field(default_factory=dict)  # the ids of each hemisphere
+    hemispheres: dict[str, slice] = field(default_factory=dict)  # the ids of each hemisphere
     layout: str = ""  # which brain points a CIFTI file holds
     raw: bool = False  # it could be a time series
     upright: bool = False  # it is `turned` only if its trials would not fit otherwise
@@ -107,7 +107,7 @@ class Recording:
     def only(self, kept: Array) -> "Recording":
         """Just those voxels."""
 
-        def narrow(block: Block) -> Block:
+        def narrow(block: TrialBlock) -> TrialBlock:
             return replace(block, read=lambda start, stop: block.read(start, stop)[:, kept])
 
         rois = {name: roi[kept] for name, roi in self.rois.items()}
@@ -130,12 +130,12 @@ def from_arrays(
     voxels = math.prod(shape)
     limits.check(name, voxels, 20 * limits.VOXELS, "voxels before masking")
 
-    def block(array: Lazy) -> Block:
+    def block(array: Lazy) -> TrialBlock:
         def read(start: int, stop: int) -> Array:
             values = array.take(axis, start, stop).reshape(stop - start, voxels)
             return values if scale == 1 else values * np.float32(scale)
 
-        return Block(name, array.shape[axis], voxels, read)
+        return TrialBlock(name, array.shape[axis], voxels, read)
 
     grid = Grid(shape, affine) if affine is not None or voxels > max(shape, default=1) else None
     return Recording(
@@ -166,7 +166,7 @@ def from_repeats(name: str, array: Lazy) -> Recording:
         return trials[start % repeats :][: stop - start]
 
     limits.check(name, voxels, 20 * limits.VOXELS, "voxels before masking")
-    blocks = [Block(name, stimuli * repeats, voxels, read)]
+    blocks = [TrialBlock(name, stimuli * repeats, voxels, read)]
     return Recording(name, blocks, f"{voxels:,} columns", np.arange(voxels), repeats=repeats)
 
 

@@ -18,7 +18,7 @@ from voxelsight_data.io.columns import (
 from voxelsight_data.io.labels import ENTITIES, SPLITS, distinct_parts, plain
 from voxelsight_data.io.sources import Source
 from voxelsight_data.io.table import Origin, Table, join_tables
-from voxelsight_data.io.tables import HEADER_WITHIN, Rows, only_data, read_rows
+from voxelsight_data.io.text_rows import HEADER_WITHIN, Rows, only_data, read_rows
 from voxelsight_data.prepare.account import Account
 from voxelsight_data.prepare.conditions import conditions_in
 from voxelsight_data.prepare.roles import find_roles

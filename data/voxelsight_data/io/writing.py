@@ -45,7 +45,7 @@ def write_images(
 ) -> None:
     """Adds each image's hash to `hashes`, if given."""
     sizes = [pictures.size(row) for row in rows[:: 1 + len(rows) // 64]]
-    side = min(options.image_size, max(map(min if options.fit == "crop" else max, sizes)))
+    resolution = min(options.image_size, max(map(min if options.fit == "crop" else max, sizes)))
     if any(width != height for width, height in sizes):
         done = {"crop": "centre-cropped", "pad": "padded", "stretch": "stretched"}[options.fit]
         account.note(f"Images that are not square were {done}; `fit` chooses.")
@@ -54,10 +54,10 @@ def write_images(
 
     def pieces() -> Iterator[Array]:
         count = 0
-        for batch in pictures.read(rows, side, options.fit):
+        for batch in pictures.read(rows, resolution, options.fit):
             if hashes is not None:
                 hashes.extend(map(pixel_hash, batch))
             monitor.progress((count := count + len(batch)) / len(rows), "reading images")
             yield batch
 
-    write_npy(path, (len(rows), side, side, 3), np.uint8, pieces())
+    write_npy(path, (len(rows), resolution, resolution, 3), np.uint8, pieces())

@@ -9,7 +9,7 @@ CONVINCING = 3.0  # standard errors
 
 
 def looks_of(grey: Array) -> Array:
-    """Brightness and edges on a grid of 8 by 8, as (images, 192), from (images, side, side)."""
+    """Brightness and edges on a grid of 8 by 8, as (images, 192), from (images, size, size)."""
     grey, cell = grey.astype(np.float32), grey.shape[1] // 8
     maps = [grey, *(np.abs(np.gradient(grey, axis=axis)) for axis in (1, 2))]
     looks = np.hstack([m.reshape(-1, 8, cell, 8, cell).mean((2, 4)).reshape(-1, 64) for m in maps])

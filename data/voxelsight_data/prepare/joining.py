@@ -13,7 +13,7 @@ from voxelsight.schemas.regions import area_of
 from voxelsight.schemas.wording import counted
 from voxelsight_data.dataset import Array
 from voxelsight_data.io.images import ImageArrays, Stack
-from voxelsight_data.io.labels import HEMISPHERE, distinct_parts, entity, hemisphere, side_of
+from voxelsight_data.io.labels import HEMISPHERE, distinct_parts, entity, hemisphere, split_of
 from voxelsight_data.io.recording import Recording
 from voxelsight_data.io.table import OPTIONAL, Table, join_tables
 from voxelsight_data.prepare.conditions import condition_in
@@ -112,7 +112,7 @@ def _by_voxels(parts: list[Recording], name: str) -> Recording | None:
         inside = np.zeros(edges[-1], bool)
         inside[edges[place] : edges[place + 1]] = True
         rois[region] = inside | rois.get(region, False)
-    sides = {
+    hemispheres = {
         hemisphere(part.name) or "": slice(edges[i], edges[i + 1]) for i, part in enumerate(parts)
     }
     width = sum(part.blocks[0].width for part in parts)
@@ -123,19 +123,20 @@ def _by_voxels(parts: list[Recording], name: str) -> Recording | None:
         space=" and ".join(part.space for part in parts),
         ids=np.arange(edges[-1]),
         rois=rois,
-        sides=sides,
+        hemispheres=hemispheres,
     )
 
 
 def _occasion(name: str) -> tuple[str | None, ...]:
     """What a file's name says of its trials, as against its voxels."""
     numbers = (entity(kind, name) for kind in ("session", "run", "repetition"))
-    return *numbers, side_of(name), condition_in(name)
+    return *numbers, split_of(name), condition_in(name)
 
 
 def _pairs(parts: list[Recording]) -> list[list[Recording]]:
-    """Hemispheres two by two, the left first. Regions, with or without sides, stay one group."""
-    left, right = ([part for part in parts if hemisphere(part.name) == side] for side in "lr")
+    """Hemispheres two by two, the left first. Regions, with or without theirs, stay one group."""
+    left = [part for part in parts if hemisphere(part.name) == "l"]
+    right = [part for part in parts if hemisphere(part.name) == "r"]
     regions = _region_names(left)
     are_regions = regions and (all(map(area_of, regions)) or len({p.space for p in left}) > 1)
     if are_regions or not len(left) == len(right) == len(parts) / 2:
@@ -189,8 +190,10 @@ def _mismatch(found: Recording, counts: set[int], witness: str) -> InputError:
 def _ways_to_join(
     parts: list[Recording], given: list[str], name: str, options: ImportOptions
 ) -> Arrangements:
-    sided = {hemisphere(part.name) for part in parts} == {"l", "r"}
-    ways = [options.join] if options.join else ["voxels"] if sided else ["trials", "voxels"]
+    are_hemispheres = {hemisphere(part.name) for part in parts} == {"l", "r"}
+    ways = (
+        [options.join] if options.join else ["voxels"] if are_hemispheres else ["trials", "voxels"]
+    )
     turns = [options.rows] if options.rows else ["trials", "voxels"]
     if not all(part.turned for part in parts):
         turns = ["trials"]
@@ -245,8 +248,8 @@ def _check_names(parts: list[Recording], way: str, joined: Recording, witness: s
             f"mean to join them with `join={way}`."
         )
     occasions = {_occasion(part.name) for part in parts}
-    is_sided = any(hemisphere(part.name) for part in parts)
-    if way == "voxels" and len(occasions) == len(parts) > 1 and not is_sided:
+    has_hemispheres = any(hemisphere(part.name) for part in parts)
+    if way == "voxels" and len(occasions) == len(parts) > 1 and not has_hemispheres:
         raise InputError(
             f"By their names, {joined.name} hold different trials, but {witness or 'each has'} "
             f"{joined.trials:,}.\nGive `trials` with a row for each trial of every file, or say "

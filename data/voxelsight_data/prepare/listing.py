@@ -6,7 +6,7 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight_data.io.columns import NAME_LISTS, NO_COLUMN, column_key
-from voxelsight_data.io.labels import ENTITIES, distinct_parts, sides_in
+from voxelsight_data.io.labels import ENTITIES, distinct_parts, splits_in
 from voxelsight_data.io.readers.nsd import SESSION
 from voxelsight_data.io.recording import Recording
 from voxelsight_data.io.table import Table
@@ -28,16 +28,16 @@ def _own_table(recording: Recording) -> Table:
             found = {tag: pattern.search(tag) for tag in names}
             if all(found.values()):
                 columns[ours] = [own[0].casefold() for tag in tags if (own := found[tag])]
-    conditions, sides = conditions_in(tags), sides_in(tags, unmarked_train=True)
+    conditions, splits = conditions_in(tags), splits_in(tags, unmarked_train=True)
     if conditions:
         columns["condition"] = conditions
-    for kinds in (conditions, sides):  # each kind of trial may number its runs from 1
+    for kinds in (conditions, splits):  # each kind of trial may number its runs from 1
         if kinds and "run" in columns:
             columns["run"] = [
                 f"{kind} {run}" for kind, run in zip(kinds, columns["run"], strict=True)
             ]
     parts = distinct_parts(names)
-    given = {FILE_NAMES: sides or [parts[tag] for tag in tags]} if len(names) > 1 else {}
+    given = {FILE_NAMES: splits or [parts[tag] for tag in tags]} if len(names) > 1 else {}
     return replace(table, columns=columns | table.columns, given=table.given | given)
 
 

@@ -55,14 +55,14 @@ class Map:
 
 def _read_label(source: Source, recording: Recording) -> Map:
     """FreeSurfer's list of a region's vertices."""
-    side = recording.sides.get(hemisphere(source.name) or "?", slice(0, len(recording.ids)))
+    half = recording.hemispheres.get(hemisphere(source.name) or "?", slice(0, len(recording.ids)))
     vertices = imaging.read_vertices(source)
-    if not 0 <= vertices.min() <= vertices.max() < side.stop - side.start:
+    if not 0 <= vertices.min() <= vertices.max() < half.stop - half.start:
         raise InputError(
             f"{source.name} lists the vertices {vertices.min():,} to {vertices.max():,}, but "
-            f"{recording.name} has {side.stop - side.start:,}.\nGive a label of the same surface."
+            f"{recording.name} has {half.stop - half.start:,}.\nGive a label of the same surface."
         )
-    return Map(source.name, np.isin(np.arange(side.stop - side.start), vertices).astype(float))
+    return Map(source.name, np.isin(np.arange(half.stop - half.start), vertices).astype(float))
 
 
 def _read(source: Source, beside: list[Source], scratch: Scratch, recording: Recording) -> Map:
@@ -105,10 +105,10 @@ def _per_voxel(found: Map, recording: Recording, account: Account) -> Array:
     values = found.values
     if found.grid:
         return resample(found.name, values, found.grid, recording, account)
-    side = recording.sides.get(hemisphere(found.name) or "?")
-    if side and len(values) == side.stop - side.start:
-        after = len(recording.ids) - side.stop
-        values = np.pad(values, (side.start, after), constant_values=-1)
+    half = recording.hemispheres.get(hemisphere(found.name) or "?")
+    if half and len(values) == half.stop - half.start:
+        after = len(recording.ids) - half.stop
+        values = np.pad(values, (half.start, after), constant_values=-1)
     if len(values) != len(recording.ids):
         raise InputError(
             f"{found.name} has {len(values):,} values, but {recording.name} has "

@@ -14,7 +14,7 @@ from voxelsight_data.io.recording import Recording
 from voxelsight_data.io.table import Table
 from voxelsight_data.prepare import evidence
 from voxelsight_data.prepare.account import Account
-from voxelsight_data.prepare.matching import as_typed, find_facets, match
+from voxelsight_data.prepare.facets import as_typed, find_facets, match
 
 FEWEST_STIMULI = 12  # to weigh one order against another
 
@@ -63,9 +63,9 @@ class Matcher:
     def best(self, ways: dict[str, Listing]) -> str | None:
         """The listing of one table whose responses predict their images far better than others'."""
         first = next(iter(ways.values()))
-        sides = first.table.cells("split")
+        splits = first.table.cells("split")
         seen = (row for row, place in enumerate(first.shown) if place != NO_IMAGE)
-        usable = [row for row in seen if not sides[row].casefold().startswith("test")]
+        usable = [row for row in seen if not splits[row].casefold().startswith("test")]
         moved = [
             r for r in usable if len({(w.responses[r], w.shown[r]) for w in ways.values()}) > 1
         ]

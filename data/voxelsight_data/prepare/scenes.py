@@ -9,13 +9,15 @@ from scipy import sparse
 from voxelsight.schemas.selection import NO_IMAGE, Trials
 from voxelsight_data.dataset import Array
 
-SIDE = 8
+CELLS = 8  # across the grid on which images are compared
 MIN_STIMULI = 20
 
 
 def _layouts(images: Array) -> Array:
     """(images, values): each one's colours on a coarse grid."""
-    small = [Image.fromarray(image).resize((SIDE, SIDE), Image.Resampling.BOX) for image in images]
+    small = [
+        Image.fromarray(image).resize((CELLS, CELLS), Image.Resampling.BOX) for image in images
+    ]
     return np.array(small, np.float32).reshape(len(images), -1)
 
 

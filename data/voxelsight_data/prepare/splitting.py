@@ -1,4 +1,4 @@
-"""Which side of the split each trial is on."""
+"""Which split each trial is in: train, validation, test or exclude."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, Trials, hold_out
 from voxelsight.schemas.wording import some
 from voxelsight_data.io.columns import NO_COLUMN, TRUTHS, Columns, column_key, truths
-from voxelsight_data.io.labels import SPLITS, side_of, sides_in
+from voxelsight_data.io.labels import SPLITS, split_of, splits_in
 from voxelsight_data.io.table import Table
 from voxelsight_data.prepare.account import Account
 
@@ -31,12 +31,12 @@ def _default_test(trials: Trials, rows: list[int]) -> set[int]:
 def may_split(header: str, cell: str) -> bool:
     """Whether a column with that header and that cell could make a split."""
     return bool(
-        side_of(cell) or (cell.casefold() in TRUTHS and MARKS.fullmatch(column_key(header)))
+        split_of(cell) or (cell.casefold() in TRUTHS and MARKS.fullmatch(column_key(header)))
     )
 
 
 def _marks(header: str, cells: list[str]) -> list[str] | None:
-    """The sides in a column such as `is_test`, of 0 and 1."""
+    """The splits in a column such as `is_test`, of 0 and 1."""
     named = MARKS.fullmatch(column_key(header))
     if not named or not (marks := truths(cells)):
         return None
@@ -45,38 +45,38 @@ def _marks(header: str, cells: list[str]) -> list[str] | None:
 
 
 def split_columns(table: Table) -> Columns:
-    """Every column that makes a split, with each row's side. A rest or a catch trial needs none."""
+    """Every column that makes a split, with each row's. A rest or a catch trial needs none."""
     found, stated = {}, {"split", "stimulus"} & table.columns.keys() - table.headers.keys()
     for header, cells in (table.given | {own: table.columns[own] for own in stated}).items():
         first = next((c for c, role in zip(cells, table.roles, strict=True) if c and not role), "")
         if not may_split(header, first):
             continue
         cells = [
-            "" if role and not side_of(cell) else cell
+            "" if role and not split_of(cell) else cell
             for cell, role in zip(cells, table.roles, strict=True)
         ]
-        sides = _marks(header, cells) or sides_in(cells)
+        splits = _marks(header, cells) or splits_in(cells)
         has_both = (
             len({cell for cell, role in zip(cells, table.roles, strict=True) if cell or not role})
             > 1
         )
-        if sides and has_both:
-            found[header] = sides
+        if splits and has_both:
+            found[header] = splits
     return found
 
 
 def _check_near_splits(table: Table, seen: list[int], account: Account) -> None:
     """A column of train and test with a slip or a third word in it is not passed over."""
     for header, cells in table.given.items():
-        sides = Counter(SPLITS.get(cells[row].casefold()) for row in seen)
-        if sides["train"] and sides["test"] and sides[None] < len(seen) / 4:
+        splits = Counter(SPLITS.get(cells[row].casefold()) for row in seen)
+        if splits["train"] and splits["test"] and splits[None] < len(seen) / 4:
             row = next((row for row in seen if cells[row].casefold() not in SPLITS), seen[0])
             raise InputError(
                 f"{table.where(row)} has the {header} {cells[row]!r}, where most have train or "
                 f"test.\nCorrect it, or train on all but the tests with `columns.split={header}`, "
                 "or split anew with `columns.split=none`."
             )
-        if sides["test"] and sides[None] and not sides["train"]:
+        if splits["test"] and splits[None] and not splits["train"]:
             account.note(
                 f"The column {header} marks some trials `test`, but none `train`, so it is not "
                 f"the split. `columns.split={header}` makes it that."
@@ -87,9 +87,9 @@ def _chosen_split(table: Table, chosen: str, found: Columns) -> Columns:
     """In a column that the user chose, whatever is not held out trains."""
     for header, cells in table.given.items():
         if column_key(header) == column_key(chosen):
-            sides = found.get(header) or [side_of(cell) or "train" for cell in cells]
-            if "test" in sides:
-                return {header: sides}
+            splits = found.get(header) or [split_of(cell) or "train" for cell in cells]
+            if "test" in splits:
+                return {header: splits}
     raise InputError(
         f"{table.name} has no column {chosen} that marks test trials. It has "
         f"{some(list(table.given))}."
@@ -122,13 +122,13 @@ def infer_split(
         )
     if not found:
         return None
-    header, sides = next(iter(found.items()))
-    of_image = {image_names[row]: sides[row] for row in seen}
+    header, splits = next(iter(found.items()))
+    of_image = {image_names[row]: splits[row] for row in seen}
     if options.new_trials and not any(image_names):
-        return header, sides
+        return header, splits
     return header, [
-        side or of_image.get(name, "train") if name else "test"
-        for side, name in zip(sides, image_names, strict=True)
+        split or of_image.get(name, "train") if name else "test"
+        for split, name in zip(splits, image_names, strict=True)
     ]
 
 
@@ -138,33 +138,33 @@ def split_trials(trials: Trials, table: Table, options: ImportOptions) -> list[A
     if not any(table.cells("split")):
         train = set() if options.new_trials else set(seen) - _default_test(trials, seen)
         return ["train" if row in train else "test" for row in range(len(trials.stimulus))]
-    split, first_side = [], dict[int, str]()
+    splits, first_split = [], dict[int, str]()
     for row, (stimulus, cell) in enumerate(zip(trials.stimulus, table.cells("split"), strict=True)):
-        side = SPLITS.get(cell.casefold(), "test" if stimulus == NO_IMAGE and not cell else None)
-        if side is None:
+        split = SPLITS.get(cell.casefold(), "test" if stimulus == NO_IMAGE and not cell else None)
+        if split is None:
             raise InputError(
                 f"{table.where(row)} has the split {cell!r}.\n"
                 "Each trial's must be train, validation, test or exclude. If the column means "
                 "something else, give `columns.split=none`."
             )
-        if stimulus == NO_IMAGE and side != "test" and options.new_trials:
-            side = "exclude"
-        elif stimulus == NO_IMAGE and side != "test":
+        if stimulus == NO_IMAGE and split != "test" and options.new_trials:
+            split = "exclude"
+        elif stimulus == NO_IMAGE and split != "test":
             raise InputError(
-                f"{table.where(row)} is marked {side}, but has no image.\n"
+                f"{table.where(row)} is marked {split}, but has no image.\n"
                 "Give its stimulus and `images`, or mark it `test` or `exclude`."
             )
         if (
             stimulus != NO_IMAGE
-            and first_side.setdefault(stimulus, side) != side
+            and first_split.setdefault(stimulus, split) != split
             and not options.allow_overlap
         ):
             raise InputError(
                 f"{table.name} puts the image {trials.names[stimulus]}, or an equal one, in both "
-                f"{first_side[stimulus]} and {side}, which would inflate every score.\n"
+                f"{first_split[stimulus]} and {split}, which would inflate every score.\n"
                 "Keep its repeats on one side, or say that you mean it with `allow_overlap`. If "
                 f"its {table.headers.get('split', 'split')} should not decide, give "
                 "`columns.split=none`."
             )
-        split.append(side)
-    return split
+        splits.append(split)
+    return splits

@@ -13,8 +13,8 @@ from voxelsight_data.io.images import Pictures
 from voxelsight_data.io.labels import training_first
 from voxelsight_data.io.recording import Recording
 from voxelsight_data.io.table import DROPPED, Table
+from voxelsight_data.prepare.facets import find_facets, match
 from voxelsight_data.prepare.matcher import Listing, Matcher
-from voxelsight_data.prepare.matching import find_facets, match
 from voxelsight_data.prepare.pairing import as_permutation, match_stimuli
 from voxelsight_data.prepare.splitting import split_columns
 

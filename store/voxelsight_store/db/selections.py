@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import JSON, Dialect, TypeDecorator
 
-SIDES = ("train", "validation", "test")
+SPLITS = ("train", "validation", "test")
 SHORT = 32
 
 
@@ -33,7 +33,7 @@ def _to_rows(stored: Any) -> Any:
 
 def pack(selection: dict[str, Any]) -> dict[str, Any]:
     """What is packed already stays as it is, so many rows can share the work."""
-    return {name: _to_bits(value) if name in SIDES else value for name, value in selection.items()}
+    return {name: _to_bits(value) if name in SPLITS else value for name, value in selection.items()}
 
 
 class PackedSelection(TypeDecorator[dict[str, Any]]):
@@ -44,4 +44,4 @@ class PackedSelection(TypeDecorator[dict[str, Any]]):
         return pack(value)
 
     def process_result_value(self, value: Any, dialect: Dialect) -> dict[str, Any]:
-        return {name: _to_rows(own) if name in SIDES else own for name, own in value.items()}
+        return {name: _to_rows(own) if name in SPLITS else own for name, own in value.items()}

@@ -63,15 +63,15 @@ class Draft:
         return self.plan.name or file or step.method or step.group or self.plan.kind
 
 
-Source = Draft | Job | File
-Inputs = dict[str, list[Source]]
+DraftInput = Draft | Job | File  # a step to come, or what is stored already
+Inputs = dict[str, list[DraftInput]]
 
 
-def with_sources(wanted: Iterable[Source]) -> list[Draft]:
+def with_sources(wanted: Iterable[DraftInput]) -> list[Draft]:
     """The drafts among those and every step before them, each after its inputs."""
     found: dict[Draft, None] = {}
 
-    def visit(sources: Iterable[Source]) -> None:
+    def visit(sources: Iterable[DraftInput]) -> None:
         for source in sources:
             if isinstance(source, Draft) and source not in found:
                 visit(source.sources)
@@ -92,15 +92,15 @@ class Resolver:
         self.store, self.session, self.project = store, session, project
         self._by_plan: dict[Plan, Draft] = {}
         self._by_key: dict[str, Draft] = {}
-        self._stored: dict[tuple[str, Slot], Source] = {}
+        self._stored: dict[tuple[str, Slot], DraftInput] = {}
         self._packed_selections: dict[int, dict[str, Any]] = {}
         self._keys = KeyMaker(partial(_read_trials, store))
 
-    def _input(self, source: Plan | str, name: str, slot: Slot) -> Source:
+    def _input(self, source: Plan | str, name: str, slot: Slot) -> DraftInput:
         if isinstance(source, Plan):
             return self.draft(source)
         if (source, slot) not in self._stored:
-            found: Source = self._find(source, name, slot)
+            found: DraftInput = self._find(source, name, slot)
             if isinstance(found, Job) and found.damage:  # so it is made anew
                 found = self.draft(damage.plan_again(found))
             self._stored[source, slot] = found

@@ -16,7 +16,7 @@ from voxelsight_store.db.slices import IDS_AT_ONCE, in_slices
 from voxelsight_store.db.tables import LIVE, Edge, File, Job, Naming, Project, now
 from voxelsight_store.errors import Refusal
 from voxelsight_store.jobs import dispatch, graph, states
-from voxelsight_store.jobs.drafts import Draft, Source, resolve, with_sources
+from voxelsight_store.jobs.drafts import Draft, DraftInput, resolve, with_sources
 from voxelsight_store.store import Store, new_id
 
 SUBMITTING = "being submitted"  # what a half-written study shows
@@ -64,7 +64,7 @@ class Submission:
                 f"have {limit:,}. Wait for some, or cancel them.",
             )
 
-    def _check_inputs(self, session: Session, sources: Sequence[Source]) -> None:
+    def _check_inputs(self, session: Session, sources: Sequence[DraftInput]) -> None:
         """They were looked up before the lock was taken."""
         for table, usable in ((File, []), (Job, [Job.state.not_in(["failed", "cancelled"])])):
             if ids := {source.id for source in sources if isinstance(source, table)}:
@@ -105,7 +105,7 @@ class Submission:
                 session.connection().execute(insert(table), values)
         states.record_moves(session, [job for _, job, _ in jobs], "queued", 0, "")
 
-    def write(self, session: Session, wanted: Sequence[Source], request: str = "") -> list[str]:
+    def write(self, session: Session, wanted: Sequence[DraftInput], request: str = "") -> list[str]:
         """Give each of `wanted`, and every step before them, a job. Returns the ids of `wanted`.
 
         They run in the turns of the job `request`, or else of the last of them.
@@ -119,7 +119,7 @@ class Submission:
         ids = {key: row.id for key, row in live.items()}
         ids |= {draft.key: new_id(step_of(draft.plan.kind).makes) for draft in new}
 
-        def ids_of(sources: Sequence[Source]) -> list[str]:
+        def ids_of(sources: Sequence[DraftInput]) -> list[str]:
             return [ids[s.key] if isinstance(s, Draft) else s.id for s in sources]
 
         def inputs(draft: Draft) -> dict[str, list[str]]:

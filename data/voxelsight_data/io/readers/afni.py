@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from voxelsight_data.io.recording import Block
+from voxelsight_data.io.recording import TrialBlock
 from voxelsight_data.prepare.account import Account
 
 AFNI_EXTENSION = 4
@@ -20,7 +20,7 @@ def brick_labels(header: Any) -> tuple[str, ...]:
     return ()
 
 
-def coefficients(block: Block, account: Account) -> list[Block]:
+def coefficients(block: TrialBlock, account: Account) -> list[TrialBlock]:
     """Of a bucket that has statistics and baselines too, only the events' coefficients."""
     wanted = [bool(re.fullmatch(r"(?!Run#\d+Pol#).*#\d+_Coef", label)) for label in block.labels]
     if all(wanted) or not any(wanted):
@@ -28,7 +28,7 @@ def coefficients(block: Block, account: Account) -> list[Block]:
     left = [label for label, keep in zip(block.labels, wanted, strict=True) if not keep]
     account.leave("sub-brick", left, block.name)
 
-    def single(place: int) -> Block:
+    def single(place: int) -> TrialBlock:
         label = block.labels[place]
         return replace(
             block, trials=1, labels=(label,), read=lambda *_: block.read(place, place + 1)

@@ -7,7 +7,7 @@ import numpy as np
 from voxelsight_data.dataset import Array
 from voxelsight_data.io.arrays import Container
 from voxelsight_data.io.columns import Columns, column_key
-from voxelsight_data.io.labels import side_of
+from voxelsight_data.io.labels import split_of
 
 OF_INDICES = re.compile(r"idxs?|ind(s|ex|exes|ices)?$|^ind|rows|trials")
 SPLIT_LIST = re.compile(
@@ -16,10 +16,10 @@ SPLIT_LIST = re.compile(
 BAD_TRIALS = re.compile(r"(bad|excluded?|rejected|outlier)trials?(idxs?|inds?|indices)?")
 
 
-def _side(name: str) -> str | None:
+def _split(name: str) -> str | None:
     """Also of `testidx` and `idxtest`, whose words nothing sets apart."""
     leaf = name.rpartition("/")[2]
-    return side_of(leaf) or side_of(OF_INDICES.sub("", column_key(leaf)))
+    return split_of(leaf) or split_of(OF_INDICES.sub("", column_key(leaf)))
 
 
 def _places(numbers: Array, trials: int, matlab: bool) -> tuple[Array, int] | None:
@@ -61,7 +61,7 @@ def split_by_index(file: Container, names: list[str], trials: int) -> Columns:
     lists = {
         name: file.arrays[name].whole().ravel()
         for name in names
-        if _side(name) and file.arrays[name].numeric and file.arrays[name].length(trials)
+        if _split(name) and file.arrays[name].numeric and file.arrays[name].length(trials)
     }
     if sum(map(len, lists.values())) != trials:  # lists of only some trials must be named as such
         lists = {
@@ -69,7 +69,7 @@ def split_by_index(file: Container, names: list[str], trials: int) -> Columns:
             for name, own in lists.items()
             if OF_INDICES.search(column_key(name.rpartition("/")[2])) and len(own) > 1
         }
-    every, listed = np.concatenate([[], *lists.values()]), set(map(_side, lists))
+    every, listed = np.concatenate([[], *lists.values()]), set(map(_split, lists))
     if not {"train", "test"} & listed:
         return {}
     found = _places(every, trials, file.matlab)
@@ -77,9 +77,9 @@ def split_by_index(file: Container, names: list[str], trials: int) -> Columns:
     is_whole = len(listed) > 1 and np.ptp(every) + 1 == len(every) and every.min() <= 1
     if not found or is_whole != (len(every) == trials):
         return {}
-    rest = next((side for side in ("train", "test") if side not in listed), "exclude")
-    sides = np.full(trials, rest, object)
+    rest = next((split for split in ("train", "test") if split not in listed), "exclude")
+    splits = np.full(trials, rest, object)
     places, first = found
-    sides[places] = [_side(name) for name, own in lists.items() for _ in own]
+    splits[places] = [_split(name) for name, own in lists.items() for _ in own]
     file.used.update(lists)
-    return {"split" if is_whole else f"{' and '.join(lists)} from {first}": list(sides)}
+    return {"split" if is_whole else f"{' and '.join(lists)} from {first}": list(splits)}

@@ -13,18 +13,18 @@ from voxelsight_data.io.arrays import Container
 from voxelsight_data.io.columns import COLUMNS, NAME_LISTS, Columns, column_key, is_image
 from voxelsight_data.io.image_axis import flat_axes, image_counts, read_stack
 from voxelsight_data.io.images import ImageArrays
-from voxelsight_data.io.labels import ENTITIES, distinct_parts, hemisphere, side_of
+from voxelsight_data.io.labels import ENTITIES, distinct_parts, hemisphere, split_of
 from voxelsight_data.io.readers.indices import exclusions_by_index, split_by_index, split_lists
-from voxelsight_data.io.readers.parts import (
+from voxelsight_data.io.readers.regions import ATLAS, regions_in
+from voxelsight_data.io.readers.regrouping import (
     by_cell,
     by_run,
-    by_side,
+    by_split,
     cell_of_runs,
     group_of,
     leaf_of,
     shared_out,
 )
-from voxelsight_data.io.readers.regions import ATLAS, regions_in
 from voxelsight_data.io.recording import Recording, from_arrays, from_matrix, from_repeats
 from voxelsight_data.io.table import Table
 from voxelsight_data.io.trial_table import make_table
@@ -42,14 +42,14 @@ TELLING = {"stimulus", "split", "session", "run", "onset"}
 
 
 def _response_arrays(file: Container, usual: tuple[str, ...], options: ImportOptions) -> list[str]:
-    """One, or several whose groups name their runs, sessions, regions or sides of the split."""
+    """One, or several whose groups name their runs, sessions, regions or splits."""
     named = [name for name in file.arrays if leaf_of(name) in usual]
     if len(named) > 1 and len(set(map(leaf_of, named))) == 1:
         groups = distinct_parts(map(group_of, named)).values()
         if options.subject and options.subject in groups:
             return [named[list(groups).index(options.subject)]]
         if all(
-            side_of(group)
+            split_of(group)
             or hemisphere(f"{group}/")
             or area_of(group)
             or any(p.search(name) for p in ENTITIES.values())
@@ -267,9 +267,9 @@ def read(
         file, usual = by_cell(file, cell), (leaf_of(cell),)
     elif asked in file.arrays:
         usual = ()
-    file = by_side(by_run(file, usual), usual)
+    file = by_split(by_run(file, usual), usual)
     chosen = _response_arrays(file, usual, options)
-    chosen.sort(key=lambda own: (side_of(own) == "test", natural(own)))
+    chosen.sort(key=lambda own: (split_of(own) == "test", natural(own)))
     file = shared_out(file, chosen)
     names = {
         own: f"{file.source.name}/{own}" if len(chosen) > 1 else file.source.name for own in chosen

@@ -8,7 +8,7 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.io.arrays import Container, Lazy
 from voxelsight_data.io.images import ImageArrays, Stack
-from voxelsight_data.io.recording import Block, Recording, from_arrays
+from voxelsight_data.io.recording import Recording, TrialBlock, from_arrays
 from voxelsight_data.io.table import Table
 
 SESSION = re.compile(r"betas_session(\d+)")
@@ -33,7 +33,7 @@ def read_stimuli(file: Container, options: ImportOptions) -> ImageArrays | None:
     return ImageArrays(file.source.name, [Stack(Lazy(file["imgBrick"].data))], (0, 255))
 
 
-def read_design(file: Container, options: ImportOptions, blocks: list[Block]) -> Table:
+def read_design(file: Container, options: ImportOptions, blocks: list[TrialBlock]) -> Table:
     """The trials of the sessions whose betas were given."""
     name, images, order = (
         file.source.name,

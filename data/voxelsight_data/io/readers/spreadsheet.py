@@ -17,7 +17,7 @@ from voxelsight_data.io.labels import words
 from voxelsight_data.io.numbers import decimal_mark, read_number
 from voxelsight_data.io.recording import Recording, from_matrix
 from voxelsight_data.io.sources import Source
-from voxelsight_data.io.tables import HEADER_WITHIN, Rows, only_data, read_rows
+from voxelsight_data.io.text_rows import HEADER_WITHIN, Rows, only_data, read_rows
 from voxelsight_data.io.trial_table import from_rows, make_table
 from voxelsight_data.prepare.account import Account
 from voxelsight_data.prepare.roles import find_roles

@@ -6,11 +6,12 @@ import numpy as np
 
 from voxelsight_data.io.arrays import Container, Lazy
 from voxelsight_data.io.columns import KNOWN, LIKE_STIMULUS, column_key
-from voxelsight_data.io.labels import ENTITIES, SPLITS, entity, side_of
+from voxelsight_data.io.labels import ENTITIES, SPLITS, entity, split_of
 
-SIDE = "|".join(sorted(SPLITS, key=len, reverse=True))
-SIDE_IN_NAME = re.compile(
-    rf"(?i:^({SIDE}))(?:_|(?=[A-Z]))|(?:_|(?<=[a-z])(?=[A-Z])|(?<=^[XYxy]))(?i:({SIDE}))$"
+SPLIT_WORD = "|".join(sorted(SPLITS, key=len, reverse=True))
+SPLIT_IN_NAME = re.compile(
+    rf"(?i:^({SPLIT_WORD}))(?:_|(?=[A-Z]))"
+    rf"|(?:_|(?<=[a-z])(?=[A-Z])|(?<=^[XYxy]))(?i:({SPLIT_WORD}))$"
 )
 
 
@@ -23,18 +24,18 @@ def group_of(name: str) -> str:
     return name[: name.rfind("/") + 1]
 
 
-def by_side(file: Container, usual: tuple[str, ...]) -> Container:
+def by_split(file: Container, usual: tuple[str, ...]) -> Container:
     """With `betas_train` as `train/betas`, if the responses come in such parts."""
     arrays = {}
     for name, array in file.arrays.items():
         group, leaf = group_of(name), name.rpartition("/")[2]
-        if found := SIDE_IN_NAME.search(leaf):
-            group, leaf = f"{group}{found[1] or found[2]}/", SIDE_IN_NAME.sub("", leaf, count=1)
+        if found := SPLIT_IN_NAME.search(leaf):
+            group, leaf = f"{group}{found[1] or found[2]}/", SPLIT_IN_NAME.sub("", leaf, count=1)
         arrays[name] = group + leaf, array
     moved = [new for name, (new, _) in arrays.items() if new != name and leaf_of(new) in usual]
     if not moved:
         return file
-    if not any(side_of(name) == "train" for name in moved):  # `betas` beside `betas_test`
+    if not any(split_of(name) == "train" for name in moved):  # `betas` beside `betas_test`
         twins = {leaf_of(new) for name, (new, _) in arrays.items() if new != name}
         for name, (new, array) in arrays.items():
             if new == name and leaf_of(name) in twins:
@@ -51,7 +52,8 @@ def by_run(file: Container, usual: tuple[str, ...]) -> Container:
             rest = leaf.replace(found[0], "", 1).strip("_- ") or usual[0]
             name = f"{group_of(name)}{found[0]}/{rest}"
         arrays[name] = array
-    before, after = (sum(leaf_of(name) in usual for name in own) for own in (file.arrays, arrays))
+    before = sum(leaf_of(name) in usual for name in file.arrays)
+    after = sum(leaf_of(name) in usual for name in arrays)
     return Container(file.source, arrays) if before == 0 and after > 1 else file
 
 
@@ -93,7 +95,7 @@ def shared_out(file: Container, chosen: list[str]) -> Container:
         for name, array in list(arrays.items()):
             key = column_key(leaf_of(name))
             is_above = all(own.startswith(group_of(name)) for own in chosen)
-            is_column = key in KNOWN or LIKE_STIMULUS.fullmatch(key) or side_of(key)
+            is_column = key in KNOWN or LIKE_STIMULUS.fullmatch(key) or split_of(key)
             if is_above and is_column and array.length() == ends[-1]:
                 pieces = np.split(arrays.pop(name).whole().ravel(), ends[:-1])
                 for own, piece in zip(chosen, pieces, strict=True):

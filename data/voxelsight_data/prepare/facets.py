@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.io.columns import column_key, is_image
-from voxelsight_data.io.labels import SPLITS, distinct_parts, entity, mentions, sides_in, words
+from voxelsight_data.io.labels import SPLITS, distinct_parts, entity, mentions, splits_in, words
 from voxelsight_data.io.table import Table
 from voxelsight_data.prepare.pairing import bare
 from voxelsight_data.prepare.splitting import split_columns
@@ -113,10 +113,10 @@ def _worded(tags: Sequence[str], table: Table) -> Iterator[Facet]:
             yield facet
 
 
-def _sided(tags: Sequence[str], table: Table) -> Iterator[Facet]:
-    if tagged := sides_in(tags, unmarked_train=True):
+def _by_split(tags: Sequence[str], table: Table) -> Iterator[Facet]:
+    if tagged := splits_in(tags, unmarked_train=True):
         for listed in split_columns(table).values():
-            tested = [[str(side == "test") for side in own] for own in (tagged, listed)]
+            tested = [[str(split == "test") for split in own] for own in (tagged, listed)]
             # A split that alternates is either the files', or a new one of the same sizes.
             facet = Facet("split", tested[0], tested[1], len(list(groupby(tested[1]))) <= 2)
             if facet.is_balanced:
@@ -128,7 +128,7 @@ def find_facets(tags: Sequence[str], table: Table) -> list[Facet]:
     """`tags` holds each response's file name, with its own name in that file if it has one."""
     if len(set(tags)) < 2:
         return []
-    finders = (_numbered, _filed, _counted, _worded, _sided)
+    finders = (_numbered, _filed, _counted, _worded, _by_split)
     return [facet for find in finders for facet in find(tags, table)]
 
 
