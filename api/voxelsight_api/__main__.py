@@ -27,6 +27,7 @@ from voxelsight_store.store import Store
 
 
 def exit_when_idle(server: uvicorn.Server, store: Store, traffic: Traffic) -> None:
+    """Stop the server once it has had no request and no job for `idle_seconds`."""
     while traffic.quiet_for() < store.settings.idle_seconds:
         time.sleep(1)
         if workers.has_work(store, ["short", "long"]):
@@ -35,6 +36,7 @@ def exit_when_idle(server: uvicorn.Server, store: Store, traffic: Traffic) -> No
 
 
 def serve(arguments: argparse.Namespace, settings: Settings) -> None:
+    """Run the API and its workers until they are stopped."""
     try:
         listener = socket.create_server((arguments.host, arguments.port), backlog=2048)
     except OSError as error:
@@ -86,6 +88,7 @@ def serve(arguments: argparse.Namespace, settings: Settings) -> None:
 
 
 def main() -> None:
+    """Serve from the home, unless another service has it."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)

@@ -15,6 +15,7 @@ from voxelsight_store.store import Store
 
 
 def make_app(store: Store) -> FastAPI:
+    """Every route, on one store."""
     app = FastAPI(
         title="Voxelsight",
         version=version("voxelsight"),

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Traffic:
+    """The server's requests: how many are open, when the last ended, and their times."""
+
     def __init__(self) -> None:
         self.open, self.last = 0, time.monotonic()
         self.registry = CollectorRegistry()
@@ -28,10 +30,13 @@ class Traffic:
         )
 
     def quiet_for(self) -> float:
+        """Seconds for which no request has been open."""
         return 0 if self.open else time.monotonic() - self.last
 
 
 class RequestMiddleware:
+    """Refuses a wrong host or an oversized body, and stamps, times and logs the rest."""
+
     def __init__(self, app: ASGIApp, hosts: list[str], traffic: Traffic) -> None:
         self.app, self.hosts, self.traffic = app, hosts, traffic
 

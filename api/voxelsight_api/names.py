@@ -26,5 +26,6 @@ Ref = Annotated[
 
 
 def path_to_route(scope: Scope) -> str:
+    """The request's path, decoded but for each `/` and `%` within a name."""
     segments = map(unquote, scope["raw_path"].split(b"/"))
     return "/".join(segment.replace("%", "%25").replace("/", "%2F") for segment in segments)

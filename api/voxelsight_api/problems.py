@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def problem(status: int, detail: str, dependents: list[str] | None = None) -> Response:
+    """The answer that refuses a request. `detail` is shown to the user as it is."""
     title = "Checksum Mismatch" if status == 460 else HTTPStatus(status).phrase
     # JSON can carry lone surrogates in, and a message may quote them.
     detail = detail.encode(errors="replace").decode()
@@ -59,6 +60,7 @@ async def _explain(request: Request, error: Exception) -> Response:
 
 
 def install(app: FastAPI) -> None:
+    """Answer every error of the application with a problem."""
     for kind in (
         InputError,
         RequestValidationError,

@@ -34,7 +34,10 @@ Piece = TypeVar("Piece")
 
 
 class Hash(Protocol):
-    def update(self, data: bytes, /) -> None: ...
+    """Any of hashlib's."""
+
+    def update(self, data: bytes, /) -> None:
+        """Take in more bytes."""
 
 
 def _write(file: BinaryIO, pieces: list[bytes]) -> None:

@@ -59,6 +59,7 @@ class WaitingRoom:
         self.held[project] += 1
 
     def leave(self, project: str) -> None:
+        """Free a place that `enter` gave."""
         self.held[project] -= 1
 
     def news(self, interest: Interest) -> asyncio.Future[None]:
@@ -110,6 +111,7 @@ class Place:
         return self._departure
 
     def give_up(self) -> None:
+        """Free it, if it was taken."""
         if self._departure is not None:
             self._departure.cancel()
             self.room.leave(self.project)

@@ -21,6 +21,7 @@ class PoolWorker:
         self.start()
 
     def start(self) -> None:
+        """A new process, on its queue and its card."""
         flags = [f"--queue={self.queue}", "--exit-with-parent"]
         if self.needs_gpu:
             flags.append("--exit-without-gpu")
@@ -45,12 +46,13 @@ class WorkerPool:
 
     def __init__(self, count: int | None, cards: list[str], give_up: Callable[[], None]) -> None:
         count = max(1, len(cards)) if count is None else count
+        queues = [*["long"] * count, "short"] if count else []
         needs_gpu = count > 1 and len(cards) > 1
         self.workers = [
             PoolWorker(
                 queue, cards[i % len(cards)] if cards else None, needs_gpu and queue == "long"
             )
-            for i, queue in enumerate(["long"] * count + ["short"] * bool(count))
+            for i, queue in enumerate(queues)
         ]
         self.stopping, self.give_up = threading.Event(), give_up
         self.keeper = threading.Thread(target=self._keep, daemon=True)
@@ -79,6 +81,7 @@ class WorkerPool:
                 self.give_up()
 
     def stop(self) -> None:
+        """Ask each worker to stop, and kill one that has not after a minute."""
         self.stopping.set()
         self.keeper.join()
         for worker in self.workers:

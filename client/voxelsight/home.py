@@ -19,6 +19,7 @@ START_SECONDS = 300  # a first start from a network file system can take minutes
 
 
 def home_folder(create: bool = True) -> Path:
+    """Where the local service keeps everything: VOXELSIGHT_HOME, or else the user's own place."""
     folder = (
         Path(os.environ.get("VOXELSIGHT_HOME") or "~/.local/share/voxelsight")
         .expanduser()
@@ -102,6 +103,7 @@ def require_locks(home: Path) -> None:
 
 
 def server_command(package: str, *arguments: str) -> list[str]:
+    """The command line that runs one of the server's modules with this Python."""
     if find_spec(package.partition(".")[0]) is None:
         raise VoxelsightError(
             "Only the client is installed. Set VOXELSIGHT_URL and VOXELSIGHT_TOKEN to use a "

@@ -18,6 +18,7 @@ def _digest(secret: str) -> str:
 
 
 def issue(store: Store, project: str, name: str, scope: str) -> tuple[Token, str]:
+    """A new token, and its secret, which is kept nowhere."""
     secret = f"vxs_{secrets.token_urlsafe(32)}"
     token = Token(
         id=new_id("token"), project=project, name=name, scope=scope, digest=_digest(secret)
@@ -28,6 +29,7 @@ def issue(store: Store, project: str, name: str, scope: str) -> tuple[Token, str
 
 
 def identify(store: Store, secret: str) -> Token | None:
+    """The token with that secret, if there is one."""
     with store.sessions() as session:
         return session.scalar(select(Token).where(Token.digest == _digest(secret)))
 
@@ -53,6 +55,7 @@ def owner_token(store: Store) -> str:
 
 
 def get_token(store: Store, project: str, ref: str) -> Token:
+    """One of the project's, by its id or name."""
     with store.sessions() as session:
         return lookup.find(session, Token, project, ref)
 
@@ -60,11 +63,13 @@ def get_token(store: Store, project: str, ref: str) -> Token:
 def list_tokens(
     store: Store, project: str, cursor: str | None, limit: int
 ) -> tuple[list[Token], str | None]:
+    """A page of the project's, and the next page's cursor."""
     with store.sessions() as session:
         return lookup.page(session, Token, project, cursor, limit)
 
 
 def revoke(store: Store, project: str, ref: str) -> None:
+    """Delete a token, unless that would leave its project with no admin."""
     with store.locked(project) as session:
         token = lookup.find(session, Token, project, ref)
         others = select(Token).where(

@@ -39,6 +39,7 @@ def check(store: Store) -> dict[str, str]:
 
 
 def job_counts(store: Store) -> dict[str, int]:
+    """How many jobs of all projects are in each state."""
     with store.sessions() as session:
         return dict(
             session.execute(select(Job.state, func.count()).group_by(Job.state)).tuples().all()

@@ -10,7 +10,10 @@ job_id: ContextVar[str | None] = ContextVar("job_id", default=None)
 
 
 class JsonFormatter(logging.Formatter):
+    """Adds the ids of the request and the job in hand."""
+
     def format(self, record: logging.LogRecord) -> str:
+        """One line, without the fields that are empty."""
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -24,6 +27,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure() -> None:
+    """Log our own packages' news, and everybody's warnings."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

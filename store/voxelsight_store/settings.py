@@ -13,6 +13,8 @@ GIB = 2**30
 
 
 class Settings(BaseSettings):
+    """What an operator can set. docs/options.md is made from these fields."""
+
     model_config = SettingsConfigDict(env_prefix="VOXELSIGHT_", env_ignore_empty=True)
 
     database_url: str | None = Field(

@@ -22,10 +22,13 @@ log = logging.getLogger(__name__)
 
 
 def new_id(kind: str) -> str:
+    """A random id that says what it is of, such as `model-3fa9c07b12de`."""
     return f"{kind}-{secrets.token_hex(6)}"
 
 
 class Store:
+    """Opening one migrates the database, and checks that the storage belongs to it."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         for folder in ("objects", "uploads", "workers"):  # private even in a home that is not

@@ -49,10 +49,12 @@ def own_folder(home: Path, queues: list[str]) -> tuple[Path, FileLock]:
 
 
 def leave() -> None:
+    """Stop as if we had been signalled, so that a job in hand saves its work."""
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 def leave_with_parent() -> None:
+    """Wait for the service that started this worker to go, and then go too."""
     os.read(sys.stdin.fileno(), 1)  # returns when `serve` closes the pipe, or dies
     leave()
 
@@ -138,6 +140,7 @@ def take_jobs(presence: Presence, folder: Path, exit_when_idle: bool) -> int:
 
 
 def main() -> int:
+    """Prove the device and take jobs. Returns the exit status."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--queue", action="append", choices=["short", "long"])
     parser.add_argument("--exit-when-idle", action="store_true")

@@ -13,6 +13,7 @@ FRESH_SECONDS = 30
 
 
 def is_healthy(home: Path) -> bool:
+    """Whether a worker on this host has reported to the database lately."""
     for mark in (home / "workers").glob(f"{socket.gethostname()}-*/{MARK}"):
         with suppress(FileNotFoundError):
             if time.time() - mark.stat().st_mtime < FRESH_SECONDS:

@@ -26,16 +26,14 @@ USUAL = ["resnet18", "resnet50", "dinov2"]
 
 
 def manage_weights(action: str, arguments: list[str]) -> dict[str, str]:
-    names = (
-        list(weights.sources())
-        if action == "list"
-        else arguments[:1]
-        if action == "add"
-        else arguments or USUAL
-    )
-    if action == "add":
+    """Do `list`, `pull` or `add`. Returns a line on each of the weights concerned."""
+    if action == "list":
+        names = list(weights.sources())
+    elif action == "add":
+        names = arguments[:1]
         weights.add(arguments[0], Path(arguments[1]))
-    elif action == "pull":
+    else:
+        names = arguments or USUAL
         weights.require(names)
     return {
         name: (
@@ -90,6 +88,7 @@ def verify_home(tell: Callable[[str, str], None]) -> bool:
 
 
 def show(name: str, text: str, width: int = 13) -> None:
+    """Print one finding, with its lines aligned after its name."""
     print(f"{name:{width}} {text}".replace("\n", "\n" + " " * (width + 1)), flush=True)
 
 
@@ -109,6 +108,7 @@ def thorough_doctor(tell: Callable[[str, str], None]) -> bool:
 
 
 def main(as_json: str, action: str, *arguments: str) -> int:
+    """Do the command that `cli/service.py` passed on. Returns the exit status."""
     found: dict[str, str] = {}
     try:
         tell: Callable[[str, str], None] = found.__setitem__

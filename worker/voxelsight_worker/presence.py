@@ -20,6 +20,7 @@ class Presence:
         self.device = workers.Device("pending", "being tested")
 
     def report(self, job: str | None = None) -> None:
+        """Say that it is alive, with the job in hand. A failure to do so is only logged."""
         try:
             workers.announce(self.store, self.name, self.device, self.queues, job)
             if self.device.proof != "pending":
@@ -30,5 +31,6 @@ class Presence:
             log.warning("The worker could not report in: %s", error)
 
     def withdraw(self) -> None:
+        """Say that it has gone."""
         self.mark.unlink(missing_ok=True)
         workers.withdraw(self.store, self.name)

@@ -66,6 +66,7 @@ def prove(meanwhile: Callable[[], None]) -> Device:
 
 
 def main() -> None:
+    """In the child: try the device, and print the `Device` as JSON."""
     from voxelsight_models.training.devices import prove_device
 
     found = prove_device()

@@ -59,6 +59,7 @@ def list_files(
     cursor: Filter = None,
     limit: Limit = 50,
 ) -> Page[File]:
+    """Newest first. With `sha256`, only whole files, whose upload can be skipped."""
     rows, following = files.list_files(
         store, caller.project, cursor, limit, name=name, sha256=sha256
     )
@@ -69,6 +70,7 @@ def list_files(
 
 @router.get("/{ref}")
 def get_file(store: Stored, caller: Caller, ref: Ref) -> File:
+    """Its size and checksum, and any damage."""
     return File.model_validate(files.get_file(store, caller.project, ref), from_attributes=True)
 
 
@@ -76,10 +78,12 @@ def get_file(store: Stored, caller: Caller, ref: Ref) -> File:
 def download_file(
     store: Stored, caller: Caller, ref: Ref, range: Annotated[str | None, Header()] = None
 ) -> StreamingResponse:
+    """Its bytes, or a `Range` of them."""
     file = files.get_file(store, caller.project, ref)
     return transfer.download(store, stored_upload(file), file.name, range)
 
 
 @router.delete("/{ref}", status_code=204)
 def delete_file(store: Stored, caller: Caller, ref: Ref, cascade: bool = False) -> None:
+    """Answers 409 with the jobs that took it, unless `cascade` asks to remove those too."""
     deletion.remove(store, files.get_file(store, caller.project, ref), cascade)

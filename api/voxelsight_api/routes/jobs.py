@@ -101,6 +101,7 @@ class Intake:
             )
 
     async def submit(self, jobs: Jobs, request: AnyRequest, response: Response, wait: int) -> Job:
+        """Its last job, once that has ended or `wait` seconds have passed."""
         if wait:  # a request that is refused must have submitted nothing
             self.place.take()
         row = await self.plan(jobs, request, submission.submit)
@@ -149,11 +150,13 @@ async def rehearse(
 
 @router.get("/experiments")
 def list_experiments(jobs: Experiments, cursor: Filter = None, limit: Limit = 50) -> Page[Job]:
+    """The last job of each experiment and study, newest first."""
     return jobs.page(cursor, limit)
 
 
 @router.get("/experiments/{ref}")
 async def get_experiment(jobs: Experiments, ref: Ref, wait: Wait, place: Waiting) -> Job:
+    """The last job of an experiment or a study."""
     return await _await(jobs, ref, wait, place)
 
 
@@ -165,11 +168,13 @@ def list_jobs(
     cursor: Filter = None,
     limit: Limit = 50,
 ) -> Page[Job]:
+    """Newest first, without their summaries."""
     return jobs.page(cursor, limit, state=state, kind=kind)
 
 
 @router.get("/jobs/{ref}")
 async def get_job(jobs: Mine, ref: Ref, wait: Wait, place: Waiting) -> Job:
+    """Its state and progress, and its summary once it has succeeded."""
     return await _await(jobs, ref, wait, place)
 
 
@@ -191,6 +196,7 @@ def cancel_job(jobs: Mine, ref: Ref) -> Job:
 
 @router.delete("/jobs/{ref}", status_code=204)
 def delete_job(jobs: Mine, ref: Ref, cascade: bool = False) -> None:
+    """Answers 409 with what depends on it, unless `cascade` asks to remove that too."""
     deletion.remove(jobs.store, jobs.row(ref), cascade)
 
 

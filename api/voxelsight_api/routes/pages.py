@@ -17,9 +17,11 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/")
 async def index() -> FileResponse:
+    """The one page of the browser's view."""
     return FileResponse(STATIC / "index.html", headers={"Content-Security-Policy": POLICY})
 
 
 @router.get("/static/{name}")
 async def asset(name: Literal["app.js", "api.js", "views.js", "style.css"]) -> FileResponse:
+    """A script or the style sheet of that page."""
     return FileResponse(STATIC / name)

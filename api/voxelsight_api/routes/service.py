@@ -23,6 +23,7 @@ async def is_alive() -> dict[str, str]:
 
 @router.get("/readyz", responses={503: {"description": "A part does not answer."}})
 def is_ready(store: Stored, _: Caller, response: Response) -> dict[str, str]:
+    """Whether the database, the broker, the storage and the disk are in order. If not, 503."""
     parts = health.check(store)
     response.status_code = 200 if set(parts.values()) == {"ok"} else 503
     return parts
@@ -30,6 +31,7 @@ def is_ready(store: Stored, _: Caller, response: Response) -> dict[str, str]:
 
 @router.get("/v1/workers")
 def list_workers(store: Stored, caller: Caller) -> list[Worker]:
+    """Those that have reported in lately, with their devices."""
     return views.list_workers(store, caller.project)
 
 

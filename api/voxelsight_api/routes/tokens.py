@@ -16,6 +16,7 @@ def _shown(row: tables.Token, secret: str | None = None) -> Token:
 
 @router.post("/tokens", status_code=201)
 def create_token(request: TokenRequest, store: Stored, admin: Admin) -> Token:
+    """The answer is the only one that holds its secret."""
     return _shown(*auth.issue(store, admin.project, request.name, request.scope))
 
 
@@ -23,17 +24,20 @@ def create_token(request: TokenRequest, store: Stored, admin: Admin) -> Token:
 def list_tokens(
     store: Stored, admin: Admin, cursor: Filter = None, limit: Limit = 50
 ) -> Page[Token]:
+    """The project's, newest first, without their secrets."""
     rows, following = auth.list_tokens(store, admin.project, cursor, limit)
     return Page(items=[_shown(row) for row in rows], next=following)
 
 
 @router.get("/tokens/{ref}")
 def get_token(store: Stored, admin: Admin, ref: Ref) -> Token:
+    """Its name and scope."""
     return _shown(auth.get_token(store, admin.project, ref))
 
 
 @router.delete("/tokens/{ref}", status_code=204)
 def revoke_token(store: Stored, admin: Admin, ref: Ref) -> None:
+    """A project's last admin token is refused."""
     auth.revoke(store, admin.project, ref)
 
 

@@ -83,6 +83,7 @@ def _settled(store: Store, project: str, upload_id: str) -> tuple[Upload | File,
 
 @router.options("", status_code=204)
 def describe_uploads(store: Stored, _: Caller, response: Response) -> None:
+    """The version and extensions of tus that are served, and the largest upload."""
     response.headers.update(
         {
             "Tus-Version": "1.0.0",
@@ -123,6 +124,7 @@ async def create_upload(
 
 @router.head("/{ref}", dependencies=ALONE, response_class=Response)
 def get_offset(store: Stored, caller: Caller, ref: Ref) -> Response:
+    """How many bytes have arrived, which is where to resume."""
     upload, offset = _settled(store, caller.project, ref)
     headers = {"Upload-Offset": str(offset), "Upload-Length": str(upload.size)}
     if upload.tus_metadata:
@@ -140,6 +142,7 @@ async def append_to_upload(
     upload_offset: Count,
     upload_checksum: Annotated[str, Header()] = "",
 ) -> None:
+    """More bytes, from `Upload-Offset` on. With the last, the upload becomes a file."""
     upload, offset = await asyncio.to_thread(files.get_upload, store, caller.project, ref)
     await asyncio.to_thread(files.touch_upload, store, upload.id)
     algorithm, _, expected = upload_checksum.partition(" ")
@@ -155,7 +158,9 @@ async def append_to_upload(
     files.admit(store, upload.size - offset)
     part, verified = hashlib.new(algorithm or "sha1"), not algorithm
     whole = hashlib.sha256()  # saves reading a file again that comes in one request
-    hashes = [part] * bool(algorithm) + [whole] * (upload_offset == 0)
+    hashes = [part] if algorithm else []
+    if upload_offset == 0:
+        hashes.append(whole)
     try:
         await transfer.append(request, staged, upload.size, hashes)
         verified = verified or base64.b64encode(part.digest()).decode() == expected
@@ -177,6 +182,7 @@ async def append_to_upload(
 
 @router.delete("/{ref}", status_code=204, dependencies=ALONE)
 def abandon_upload(store: Stored, caller: Caller, ref: Ref) -> None:
+    """Remove its bytes, or the file that it has become if no job uses that."""
     upload, _ = files.get_upload(store, caller.project, ref)
     if isinstance(upload, Upload):
         files.drop_upload(store, upload)

@@ -8,6 +8,7 @@ from voxelsight.schemas.errors import InputError, VoxelsightError
 
 
 def main() -> None:
+    """Run one command. The status is 2 for bad input, and 1 for any other failure."""
     arguments = make_parser().parse_args()
     try:
         resolve(f"voxelsight.cli.{arguments.handler}")(arguments)  # late, so that --help is quick

@@ -45,6 +45,7 @@ def _state(arguments: Namespace, job: Job) -> None:
 
 
 def list_all(arguments: Namespace) -> None:
+    """Print a collection as a table, newest first."""
     items = list(
         islice(Client().items(arguments.collection, state=arguments.state), arguments.limit)
     )
@@ -61,10 +62,12 @@ def list_all(arguments: Namespace) -> None:
 
 
 def show_one(arguments: Namespace) -> None:
+    """Print an item's fields, and a dataset's or a report's summary."""
     _show(arguments, _get(Client(), arguments))
 
 
 def download_one(arguments: Namespace) -> None:
+    """Save an uploaded file, or all that a job made, in `--out`."""
     client = Client()
     item = _get(client, arguments)
     if arguments.collection == "files":
@@ -81,6 +84,7 @@ def download_one(arguments: Namespace) -> None:
 
 
 def delete_one(arguments: Namespace) -> None:
+    """Remove an item, and with `--cascade` whatever needs it."""
     client = Client()  # by id: were the request repeated, a name could stand for something else
     found = route(arguments.collection, _get(client, arguments)["id"])
     client.request("DELETE", found, params={"cascade": arguments.cascade})
@@ -88,6 +92,7 @@ def delete_one(arguments: Namespace) -> None:
 
 
 def wait_one(arguments: Namespace) -> None:
+    """Follow a job to its end. A study with failed experiments counts as a failure."""
     client = Client()
     job = follow(client, client.job(arguments.ref))
     _state(arguments, job)
@@ -96,10 +101,12 @@ def wait_one(arguments: Namespace) -> None:
 
 
 def cancel_one(arguments: Namespace) -> None:
+    """Stop a job, and print its state."""
     _state(arguments, Client().cancel(arguments.ref))
 
 
 def logs_one(arguments: Namespace) -> None:
+    """Print the events of a job and of the steps before it, in the order of time."""
     client = Client()
     steps = client.request("GET", route("jobs", arguments.ref, "/steps"))
     events = sorted(
@@ -135,6 +142,7 @@ def logs_one(arguments: Namespace) -> None:
 
 
 def submit(arguments: Namespace) -> None:
+    """Submit one step of the catalogue, and print its id."""
     inputs: dict[str, list[str]] = {}
     for slot, ref in values.pairs(arguments.input, "--input"):
         inputs.setdefault(slot, []).append(ref)
@@ -143,21 +151,25 @@ def submit(arguments: Namespace) -> None:
 
 
 def upload(arguments: Namespace) -> None:
+    """Send a file or a folder, and print its id."""
     file = Client().upload(arguments.file)
     display.answer(arguments, {"id": file}, [file])
 
 
 def export_one(arguments: Namespace) -> None:
+    """Save a model and its dependencies as the one file `--out`."""
     Client().export_model(arguments.ref, arguments.out)
     display.answer(arguments, {"file": str(arguments.out)}, [str(arguments.out)])
 
 
 def import_model(arguments: Namespace) -> None:
+    """Take in an export, or a folder that the library saved, and print the model's id."""
     job = Client().import_model(arguments.file)
     display.answer(arguments, job.model_dump(mode="json"), [job.id])
 
 
 def workers(arguments: Namespace) -> None:
+    """Print each live worker's device and job, and why any card goes unused."""
     found = Client().request("GET", "/v1/workers")
     reports = [Worker(**worker) for worker in found]
     rows = [
@@ -170,6 +182,7 @@ def workers(arguments: Namespace) -> None:
 
 
 def create_token(arguments: Namespace) -> None:
+    """Print a new token's secret."""
     token = Client().request(
         "POST", "/v1/tokens", json={"name": arguments.name, "scope": arguments.scope}
     )
@@ -177,5 +190,6 @@ def create_token(arguments: Namespace) -> None:
 
 
 def create_project(arguments: Namespace) -> None:
+    """Print the secret of a new project's admin token."""
     token = Client().request("POST", "/v1/projects", json={"name": arguments.name})
     display.answer(arguments, token, [token["secret"]])

@@ -14,33 +14,38 @@ def _become(package: str, *arguments: str) -> NoReturn:
 
 
 def serve(arguments: Namespace) -> None:
+    """Become the API, with its workers."""
     workers = [] if arguments.workers is None else [f"--workers={arguments.workers}"]
     _become("voxelsight_api", f"--host={arguments.host}", f"--port={arguments.port}", *workers)
 
 
 def worker(arguments: Namespace) -> None:
-    _become(
-        "voxelsight_worker",
-        *(f"--queue={queue}" for queue in arguments.queue),
-        *["--exit-when-idle"] * arguments.exit_when_idle,
-    )
+    """Become a worker."""
+    flags = [f"--queue={queue}" for queue in arguments.queue]
+    if arguments.exit_when_idle:
+        flags.append("--exit-when-idle")
+    _become("voxelsight_worker", *flags)
 
 
 def migrate(arguments: Namespace) -> None:
+    """Bring the database up to date."""
     _become("voxelsight_store")
 
 
 def weights(arguments: Namespace) -> None:
+    """List, pull or add pretrained weights."""
     _become("voxelsight_worker.machine", str(arguments.json), arguments.action, *arguments.names)
 
 
 def doctor(arguments: Namespace) -> None:
+    """Check this machine's GPU, weights and home."""
     action = "thorough" if arguments.thorough else "doctor"
     more = ["verify"] if arguments.verify else []
     _become("voxelsight_worker.machine", str(arguments.json), action, *more)
 
 
 def stop(arguments: Namespace) -> None:
+    """End the local service, if it runs."""
     stopped = home.stop_service(home.home_folder())
     display.answer(
         arguments,
@@ -50,6 +55,7 @@ def stop(arguments: Namespace) -> None:
 
 
 def options(arguments: Namespace) -> None:
+    """Print every option, with its value in each preset."""
     from voxelsight.planning.presets import NAMES, describe
 
     found = describe()

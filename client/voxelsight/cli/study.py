@@ -50,6 +50,7 @@ def _source(client: Client, entry: Any, folder: Path, images: bool) -> str:
 
 
 def study(arguments: Namespace) -> None:
+    """Import the file's subjects and images, and submit its study."""
     client, content, folder = Client(), values.read_toml(arguments.file), arguments.file.parent
     subjects, extra = content.pop("subjects", None), content.pop("extra_images", [])
     if not isinstance(subjects, dict):

@@ -28,6 +28,7 @@ def _id(ref: Ref) -> str:
 
 
 def route(collection: str, ref: Ref, rest: str = "") -> str:
+    """The path of one item, with its name quoted, and then `rest`."""
     if not _id(ref):
         raise InputError("The id or name is empty.")
     segment = quote(_id(ref), safe="")
@@ -117,12 +118,15 @@ class Client:
         )
 
     def job(self, ref: Ref) -> Job:
+        """Its present state, and its summary once it has succeeded."""
         return Job(**self.request("GET", route("jobs", ref)))
 
     def cancel(self, ref: Ref) -> Job:
+        """Stop it, and the steps before it that nothing else needs. Submitting it resumes it."""
         return Job(**self.request("POST", route("jobs", ref, "/cancel")))
 
     def events(self, ref: Ref) -> list[Event]:
+        """Its states, progress and log lines so far."""
         text = self.connection.request(
             "GET", route("jobs", ref, "/events"), params={"follow": False}
         ).text
@@ -199,6 +203,7 @@ class Client:
         )
 
     def image_set(self, images: Data, name: str | None = None, **options: Any) -> Job:
+        """Import extra images: a folder, an archive, or (images, height, width[, 3])."""
         return self.wait(
             self.submit(
                 "import-images",

@@ -46,6 +46,7 @@ def _copy(connection: Connection, route: str, file: BinaryIO) -> str:
 
 
 def read(connection: Connection, route: str) -> bytes:
+    """A route's body, once it has matched its checksum."""
     _copy(connection, route, content := io.BytesIO())
     return content.getvalue()
 

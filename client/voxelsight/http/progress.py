@@ -23,6 +23,7 @@ class Notices:
             print(text, file=sys.stderr)
 
     def explain(self, default: DefaultPreset) -> None:
+        """Which preset the server chose, and why."""
         self._say(f"The preset is {default.preset}. {default.reason}")
 
     def warn_of(self, workers: list[Worker]) -> None:
@@ -58,6 +59,7 @@ def _display(
 
 @contextmanager
 def transfer_bar(name: str, size: int, show: bool) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the bytes done so far. Only a large file gets a bar."""
     with _display(
         show and size > 2**24,
         bars.TransferSpeedColumn(),
@@ -70,6 +72,7 @@ def transfer_bar(name: str, size: int, show: bool) -> Iterator[Callable[[int], N
 
 @contextmanager
 def job_bars(show: bool) -> Iterator[Callable[[list[Job]], None]]:
+    """Gives a function to call with the steps' latest states."""
     status = bars.TextColumn("{task.fields[status]}", markup=False)
     tasks: dict[str, bars.TaskID] = {}
     said: dict[str, tuple[str, int]] = {}

@@ -11,6 +11,8 @@ from voxelsight.schemas.errors import InputError
 
 @dataclass(frozen=True)
 class Proxy:
+    """A proxy's address, and the environment variable that gave it."""
+
     address: str
     variable: str
 
@@ -20,6 +22,7 @@ class Proxy:
         return f"the proxy {scheme}://{rest.rpartition('@')[2]} (from {self.variable})"
 
     def transport(self, verify: bool) -> httpx.HTTPTransport:
+        """A way through it. An address that cannot be used is refused with the remedy."""
         remedy = f"unset {self.variable}, or add the server to NO_PROXY."
         try:
             return httpx.HTTPTransport(proxy=self.address, verify=verify)

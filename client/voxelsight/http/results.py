@@ -19,9 +19,14 @@ if TYPE_CHECKING:
 class Downloader(Protocol):
     """What a result needs of the `Client` that opened it."""
 
-    def read(self, job: Job, path: str) -> bytes: ...
-    def download(self, ref: Job, folder: str | Path) -> Path: ...
-    def result(self, ref: str) -> "Result": ...
+    def read(self, job: Job, path: str) -> bytes:
+        """One of the files that a job made."""
+
+    def download(self, ref: Job, folder: str | Path) -> Path:
+        """All of them, into a folder."""
+
+    def result(self, ref: str) -> "Result":
+        """The report of an experiment."""
 
 
 class _Report:

@@ -43,6 +43,8 @@ class JobRequest(Options):
 
 
 class Recipe(Options):
+    """What an experiment and a study both ask for."""
+
     image_sets: Ids = Field([], description="Extra images, for the generator and as a library.")
     methods: Ids = Field([], description="Default: every method.")
     generator: Name | None = Field(None, description="A trained generator to use.")
@@ -60,6 +62,8 @@ class ExperimentRequest(Recipe):
 
 
 class Folds(Options):
+    """How a study cross-validates: what is held out together, and in how many folds."""
+
     by: Literal["stimulus", "run", "category"] = "stimulus"
     count: int | None = Field(None, ge=2, le=1000, description="Default: leave one out at a time.")
 
@@ -83,6 +87,8 @@ class StudyRequest(Recipe):
 
 
 class Failure(BaseModel):
+    """Why a job failed. With `bad_input`, the user can correct the cause."""
+
     message: str
     bad_input: bool = False
     job: str | None = Field(None, description="The job that failed first, if it was another.")
@@ -120,6 +126,8 @@ class Job(BaseModel):
 
 
 class PlannedJob(BaseModel):
+    """A step that a request would take, and the pretrained weights that it would need."""
+
     kind: str
     name: str
     reuses: str | None = Field(description="The job that has done, or is doing, this step.")
@@ -127,6 +135,8 @@ class PlannedJob(BaseModel):
 
 
 class Event(BaseModel):
+    """One entry of a job's history. Its `id` counts from 1 within the job."""
+
     id: int
     time: datetime
     type: Literal["state", "progress", "sample", "log"]
@@ -134,6 +144,8 @@ class Event(BaseModel):
 
 
 class File(BaseModel):
+    """Uploaded bytes."""
+
     id: str
     name: str
     size: int
@@ -167,12 +179,16 @@ class DefaultPreset(BaseModel):
 
 
 class TokenRequest(Options):
+    """A new token for the caller's project."""
+
     model_config = _example(name="analysis scripts", scope="write")
     name: Name
     scope: Scope = "write"
 
 
 class Token(BaseModel):
+    """What lets a client read, write or administer one project."""
+
     id: str
     project: str
     name: str
@@ -182,11 +198,15 @@ class Token(BaseModel):
 
 
 class ProjectRequest(Options):
+    """A new project, which sees nothing of any other."""
+
     model_config = _example(name="vision-lab")
     name: Slug
 
 
 class Page(BaseModel, Generic[ItemT]):
+    """Part of a list, newest first."""
+
     items: list[ItemT]
     next: str | None = Field(description="Pass it as `cursor` for the next page.")
 

@@ -40,7 +40,8 @@ def _warp(originals: Array, placements: Array) -> tuple[Array, Array]:
 
 def align(images: Array, originals: Array, placements: Array) -> Array:
     """Placements (pairs, 2, 2) refined by Gauss-Newton steps (Lucas and Kanade, 1981)."""
-    wanted, moving = (detail(grey, 0.8, 2.5, noise=1.0) for grey in (images, originals))
+    wanted = detail(images, 0.8, 2.5, noise=1.0)
+    moving = detail(originals, 0.8, 2.5, noise=1.0)
     down, across = np.gradient(wanted, 1 / RESOLUTION, axis=PLANE)
     slopes = np.stack([down * CENTRES[:, None], down, across * CENTRES, across], axis=1)
     slopes = slopes.reshape(-1, 4, RESOLUTION**2)  # of each pixel, by each number of a placement
@@ -74,6 +75,14 @@ def _shared(overlap: Array, placements: Array) -> Array:
     return np.asarray(overlap * np.minimum(own, _in_aperture(_points(placements))))
 
 
+def _coarse(grey: Array) -> Array:
+    return detail(grey, 1.0, 2.5, noise=1.0)
+
+
+def _fine(grey: Array) -> Array:
+    return detail(grey, 0.6, 1.2, noise=0.5)
+
+
 def _correlation(first: Array, second: Array, weights: Array) -> Array:
     product = (weights * first * second).sum(PLANE)
     energy = (weights * first**2).sum(PLANE) * (weights * second**2).sum(PLANE)
@@ -83,9 +92,8 @@ def _correlation(first: Array, second: Array, weights: Array) -> Array:
 def rough_agreement(images: Array, originals: Array, placements: Array) -> Array:
     """(pairs,): the correlation of coarse detail, which is quick and needs no exact placement."""
     warped, weights = _warp(originals, placements)
-    first, second = (
-        _without_lines(detail(grey, 1.0, 2.5, noise=1.0), weights) for grey in (images, warped)
-    )
+    first = _without_lines(_coarse(images), weights)
+    second = _without_lines(_coarse(warped), weights)
     return _correlation(first, second, weights)
 
 
@@ -97,9 +105,8 @@ def agreement(images: Array, originals: Array, placements: Array) -> Array:
     """
     warped, overlap = _warp(originals, placements)
     weights = _shared(overlap, placements)
-    first, second = (
-        _without_lines(detail(grey, 0.6, 1.2, noise=0.5), weights) for grey in (images, warped)
-    )
+    first = _without_lines(_fine(images), weights)
+    second = _without_lines(_fine(warped), weights)
     inner = weights * (away_from_outlines(images) | away_from_outlines(warped))
     lower = np.minimum(_correlation(first, second, weights), _correlation(first, second, inner))
     return np.where(overlap.mean(PLANE) >= MIN_OVERLAP, lower, 0)
@@ -113,7 +120,6 @@ def agreement_beyond_layout(images: Array, originals: Array, placements: Array) 
     """
     warped, overlap = _warp(originals, placements)
     layout = np.linalg.svd(images).U[..., :LAYOUT]
-    first, second = (
-        detail(grey - layout @ (layout.mT @ grey), 0.6, 1.2, noise=0.5) for grey in (images, warped)
-    )
+    first = _fine(images - layout @ (layout.mT @ images))
+    second = _fine(warped - layout @ (layout.mT @ warped))
     return _correlation(first, second, _shared(overlap, placements))

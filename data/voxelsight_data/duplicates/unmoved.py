@@ -39,7 +39,7 @@ def find_unmoved(thumbnails: Array, originals: Array) -> Iterator[tuple[int, int
     contrast = ndimage.morphological_gradient(known, (1, 7, 7))
     # JPEG shifts the level of a whole block of strong colour, however flat its surroundings.
     contrast = np.maximum(contrast, np.median(contrast, PLANE, keepdims=True) / 2)
-    flat, flat_known = (c.reshape(len(c), CELLS**2) for c in (cells, known))
+    flat, flat_known = cells.reshape(len(cells), CELLS**2), known.reshape(len(known), CELLS**2)
     squared = (flat**2).sum(1)[:, None] + (flat_known**2).sum(1) - 2 * flat @ flat_known.T
     close = squared / CELLS**2 <= np.square(ROUNDING + TIGHT * contrast / 2).mean(PLANE)
     for row in np.flatnonzero(close.any(1)):

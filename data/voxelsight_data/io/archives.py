@@ -24,16 +24,20 @@ CLUTTER = re.compile(r"(^|/)(__MACOSX/|\.[^/.]|thumbs\.db$|desktop\.ini$|~\$)", 
 
 
 def without_archive_ending(name: str) -> str:
+    """`photos`, of `photos.tar.gz`."""
     return next((name[: -len(e)] for e in ARCHIVE_ENDINGS if name.lower().endswith(e)), name)
 
 
 @dataclass(frozen=True)
 class Member:
+    """One file of an archive, still in its zip or already copied out of its tar."""
+
     name: str  # its path in its archive, behind the name of each archive around that
     size: int
     location: Path | tuple[zipfile.ZipFile, zipfile.ZipInfo]
 
     def open(self) -> IO[bytes]:
+        """Its bytes, from the start."""
         if isinstance(self.location, Path):
             return self.location.open("rb")
         return self.location[0].open(self.location[1])
@@ -49,6 +53,7 @@ class Scratch(ExitStack):
         self.account = Account()
 
     def new_path(self, ending: str = "") -> Path:
+        """Where a temporary file can be written."""
         return self.folder / f"{next(self.numbers)}{ending}"
 
     def _admit(self, archive: str, name: str, size: int, is_link: bool) -> str:
@@ -69,6 +74,7 @@ class Scratch(ExitStack):
         return path
 
     def extract(self, member: Member) -> Source:
+        """The member as a file on disk."""
         with reading(member.name):
             return Source(
                 member.name,

@@ -31,7 +31,7 @@ class Lazy:
     """An array that is read only when it is sliced."""
 
     data: Any
-    reverse: bool = False
+    reverse: bool = False  # its axes are stored from last to first, as MATLAB's are in HDF5
     cells: tuple["Lazy", ...] = ()  # the arrays in a MATLAB cell, or in a field of several structs
 
     @property
@@ -52,6 +52,7 @@ class Lazy:
         return size if size == max(self.shape, default=0) <= most else 0
 
     def part(self, index: Sequence[slice]) -> Array:
+        """The values in a slice of each axis."""
         values = np.asarray(self.data[tuple(index[:: -1 if self.reverse else 1])])
         return values.T if self.reverse else values
 
@@ -62,6 +63,7 @@ class Lazy:
         return np.moveaxis(self.part(index), axis, 0)
 
     def whole(self) -> Array:
+        """All of it in memory. One that is too large for that is refused."""
         limits.check(
             "An array",
             math.prod(self.shape) * self.data.dtype.itemsize,
@@ -71,20 +73,21 @@ class Lazy:
         return self.take(0, 0, self.shape[0]) if self.shape else np.asarray(self.data[()])
 
     def texts(self) -> list[str]:
+        """Each value as a label, in C order."""
         return [text(value) for value in self.whole().ravel().tolist()]
 
 
 def text(value: object) -> str:
     """A label as it would be typed. Whole numbers lose their `.0`, and NaN is no label."""
     if isinstance(value, float):
-        return "" if math.isnan(value) else str(int(value)) if value.is_integer() else repr(value)
+        if math.isnan(value):
+            return ""
+        return str(int(value)) if value.is_integer() else repr(value)
     if isinstance(value, np.ndarray):  # a MATLAB cell
         return text(value.item()) if value.size == 1 else ""
-    return (
-        ""
-        if value is None
-        else (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
-    )
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    return "" if value is None else str(value).strip()
 
 
 class NpyFile:
@@ -246,6 +249,8 @@ def _hdf5(source: Source, scratch: Scratch) -> dict[str, Lazy]:
 
 @dataclass(frozen=True)
 class Container:
+    """The named arrays of one file. It notes which of them are read."""
+
     source: Source
     arrays: dict[str, Lazy]
     used: set[str] = field(default_factory=set)  # the arrays that a reader has asked for
@@ -270,10 +275,12 @@ class Container:
         return self.source.name if len(self.arrays) == 1 else f"{self.source.name}'s {name}"
 
     def leave_the_rest(self, account: Account) -> None:
+        """Tell the account of the arrays that no reader asked for."""
         unused = [f"{name} {a.shape}" for name, a in self.arrays.items() if name not in self.used]
         account.leave("array", unused, self.source.name)
 
     def listing(self) -> str:
+        """The arrays' names and shapes, for a message."""
         return (
             ", ".join(f"{name} {array.shape}" for name, array in list(self.arrays.items())[:20])
             or "none"
@@ -307,6 +314,7 @@ class Container:
 
 
 def open_container(source: Source, scratch: Scratch) -> Container:
+    """The arrays of a file whose kind is one of CONTAINERS. A struct's fields are `name/field`."""
     with reading(source.name):
         if source.kind == "npy":
             arrays = {source.stem: _npy(source, source.name)}

@@ -56,6 +56,7 @@ KNOWN = {column_key(name) for names in COLUMNS.values() for name in names}
 
 
 def known_in(cells: Iterable[str]) -> int:
+    """How many of the headers that we know are among a row's cells."""
     return len(KNOWN.intersection(map(column_key, cells)))
 
 
@@ -75,6 +76,7 @@ def exclusions(header: str, cells: Sequence[str]) -> list[str]:
 
 
 def is_image(cell: str) -> bool:
+    """Whether a cell names an image, by its ending or as ImageNet does."""
     return cell.lower().endswith(IMAGE_ENDINGS) or bool(re.fullmatch(r"n\d{8}_\d+", cell))
 
 

@@ -34,12 +34,14 @@ def extremes(values: Array) -> Span:
 
 
 def to_bytes(values: Array, span: Span) -> Array:
+    """The values as uint8 of the same shape, with `span` stretched over 0 to 255."""
     black, white = span
     scaled: Array = np.rint((values.astype(np.float32) - black) * (255 / (white - black)))
     return scaled.clip(0, 255).astype(np.uint8)
 
 
 def describe(span: Span) -> str:
+    """The start of a note on how the values were read."""
     return f"The images' values were read with {span[0]:,g} as black and {span[1]:,g} as white"
 
 

@@ -28,7 +28,8 @@ def _smoothness(scores: Array, cells: Array, shape: tuple[int, ...]) -> tuple[fl
     for axis in range(len(shape)):
         lines = np.moveaxis(volume, axis, 0)
         both = (lines[:-1] >= 0) & (lines[1:] >= 0)
-        first, second = (own[both][:: 1 + both.sum() // PAIRS] for own in (lines[:-1], lines[1:]))
+        stride = 1 + both.sum() // PAIRS
+        first, second = lines[:-1][both][::stride], lines[1:][both][::stride]
         correlations += (scores[:, first] * scores[:, second]).mean(0).tolist()
     if len(correlations) < 2:
         return 0, np.inf
@@ -48,11 +49,10 @@ def _order_in_data(
     if max(shares.values()) > min(shares.values()) + 0.05:
         return max(shares, key=shares.__getitem__)
     scores = (sample[:, alive] - sample[:, alive].mean(0)) / sample[:, alive].std(0)
-    (ours, error), (matlabs, other) = (
-        _smoothness(scores, own[alive], shape) for own in cells.values()
-    )
-    if abs(ours - matlabs) > CLEARLY * math.hypot(error, other):
-        return "numpy" if ours > matlabs else "matlab"
+    numpys, numpy_error = _smoothness(scores, cells["numpy"][alive], shape)
+    matlabs, matlab_error = _smoothness(scores, cells["matlab"][alive], shape)
+    if abs(numpys - matlabs) > CLEARLY * math.hypot(numpy_error, matlab_error):
+        return "numpy" if numpys > matlabs else "matlab"
     return None
 
 

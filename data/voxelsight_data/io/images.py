@@ -26,6 +26,8 @@ PARALLEL_FROM = 3000  # images; starting processes takes half a second
 
 
 class Pictures(Protocol):
+    """The images that a user gave, each read on demand by its row."""
+
     label: str
     names: list[str]
     origins: list[str]  # each one's file, which its array's other images share
@@ -34,13 +36,15 @@ class Pictures(Protocol):
     def measure(self, rows: list[int], bit_depth: int | None) -> str:
         """Settle what is black and white in those images. Returns a remark on it, or ""."""
 
-    def size(self, row: int) -> tuple[int, int]: ...
+    def size(self, row: int) -> tuple[int, int]:
+        """One image's width and height, in pixels."""
 
     def read(self, rows: list[int], resolution: int, fit: Fit) -> Iterator[Array]:
         """Batches (n, resolution, resolution, 3) uint8, in the order of `rows`."""
 
 
 def squared(image: Image.Image, resolution: int, fit: Fit) -> Array:
+    """An RGB image as (resolution, resolution, 3) uint8: cropped, padded or stretched."""
     if image.size != (resolution, resolution):
         method = Image.Resampling.BILINEAR
         if fit == "crop":
@@ -93,6 +97,8 @@ def _decode_batch(
 
 
 class ImageFiles:
+    """`Pictures` that are each a file, such as the JPEGs of an archive."""
+
     numbered = False
 
     def __init__(self, label: str, members: list[Member]) -> None:
@@ -135,11 +141,13 @@ class ImageFiles:
         return f"{depths.describe(span)}; `bit_depth` chooses." if span else ""
 
     def size(self, row: int) -> tuple[int, int]:
+        """Width and height, from the file's header."""
         name, content = self._content(row)
         with reading(name):
             return _open(name, content).size
 
     def read(self, rows: list[int], resolution: int, fit: Fit) -> Iterator[Array]:
+        """Batches (n, resolution, resolution, 3) uint8. Many files are decoded on all cores."""
         batches = (
             [self._content(row) for row in rows[i : i + BATCH]] for i in range(0, len(rows), BATCH)
         )
@@ -163,6 +171,7 @@ class Stack:
         return self.array.shape[self.axis]
 
     def __getitem__(self, row: int) -> Array:
+        """(height, width, channels), in the array's own type."""
         image = self.array.take(self.axis, row, row + 1)[0]
         if image.ndim == 1:
             image = image.reshape(
@@ -174,6 +183,8 @@ class Stack:
 
 
 class ImageArrays:
+    """`Pictures` that lie in arrays, numbered from 0 through one stack after another."""
+
     numbered = True
 
     def __init__(self, label: str, stacks: list[Stack], span: Span | None = None) -> None:
@@ -212,15 +223,18 @@ class ImageArrays:
         return depths.span_of(min(lows), max(highs))
 
     def measure(self, rows: list[int], bit_depth: int | None) -> str:
+        """The span was found on opening, so only `bit_depth` changes it."""
         self.span = (0, 2**bit_depth - 1) if bit_depth else self.span
         return (
             "" if bit_depth or self.span in ((0, 1), (0, 255)) else f"{depths.describe(self.span)}."
         )
 
     def size(self, row: int) -> tuple[int, int]:
+        """Width and height, whichever way the array holds them."""
         return self._image(row).shape[1], self._image(row).shape[0]
 
     def read(self, rows: list[int], resolution: int, fit: Fit) -> Iterator[Array]:
+        """Batches (1, resolution, resolution, 3) uint8, with transparency over grey."""
         for row in rows:
             image = self._image(row)
             if image.dtype != np.uint8 or self.span != (0, 255):

@@ -16,6 +16,7 @@ PIXELS = 80_000_000  # of one image
 
 
 def check(name: str, amount: float, limit: float, unit: str) -> None:
+    """Refuse the file `name` if it has more of `unit` than the limit."""
     if amount > limit:
         raise InputError(
             f"{name} has {amount:,.0f} {unit}, and the limit is {limit:,.0f}.\n"

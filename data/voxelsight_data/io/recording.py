@@ -30,6 +30,8 @@ class TrialBlock:
 
 @dataclass(frozen=True)
 class Grid:
+    """The cells of a volume or a surface. `affine` (4, 4) takes a cell to millimetres."""
+
     shape: tuple[int, ...]
     affine: Array | None = None
     frame: str = ""  # where the affine leads, if the header says: scanner, aligned or template
@@ -49,6 +51,8 @@ class Grid:
 
 @dataclass(frozen=True)
 class Recording:
+    """Responses (trials, voxels), read block by block, with what else their files hold."""
+
     name: str
     blocks: list[TrialBlock]
     space: str  # what `ids` count in
@@ -57,9 +61,7 @@ class Recording:
     table: Table | None = None
     pictures: Pictures | None = None
     grid: Grid | None = None  # if set, `ids` are its cells, numbered in C order
-    turned: "Recording | None" = (
-        None  # the other way round, if the file does not say which is right
-    )
+    turned: "Recording | None" = None  # rows as voxels, if the file does not say which is right
     hemispheres: dict[str, slice] = field(default_factory=dict)  # the ids of each hemisphere
     layout: str = ""  # which brain points a CIFTI file holds
     raw: bool = False  # it could be a time series
@@ -171,8 +173,10 @@ def from_repeats(name: str, array: Lazy) -> Recording:
 
 
 def coded_regions(codes: Array, names: dict[int, str]) -> dict[str, Array]:
+    """For each region, (voxels,) bool, from each voxel's code (voxels,)."""
     return {name: codes == code for code, name in names.items()}
 
 
 def train_then_test(name: str, train: int, test: int, **more: list[str]) -> Table:
+    """The table of so many training trials and then so many tests, with `more` columns."""
     return Table(name, {"split": ["train"] * train + ["test"] * test, **more})

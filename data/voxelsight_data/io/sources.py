@@ -45,6 +45,8 @@ def reading(name: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Source:
+    """A file to import: its name as the user knows it, and where its bytes are."""
+
     name: str
     path: Path
 

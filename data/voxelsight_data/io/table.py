@@ -59,12 +59,14 @@ class Table:
         return self.columns.get(column) or [""] * len(self)
 
     def where(self, row: int) -> str:
+        """How a message begins that points the user to a row."""
         origin = self.origins[row]
         if origin.line is None:
             return f"Row {self.numbers[row]:,} (from 0) of {self.name}"
         return f"Line {origin.line} of {origin.file}"
 
     def take(self, rows: Sequence[int]) -> "Table":
+        """Just those rows, in that order."""
         return replace(
             self,
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
@@ -120,6 +122,7 @@ class Table:
 
 
 def join_tables(tables: list[Table]) -> Table:
+    """One table after another. They need the same columns, apart from OPTIONAL ones."""
     first = tables[0]
     for table in tables:
         if (table.columns.keys() ^ first.columns.keys()).difference(OPTIONAL):

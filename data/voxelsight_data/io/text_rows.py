@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV, TSV and xlsx."""
+"""Rows of text from a table as people save it: CSV, TSV or xlsx."""
 
 import csv
 import io
@@ -40,7 +40,9 @@ def _text_rows(source: Source) -> Rows:
         # Spaces part the words of a title too, so they count only if every row agrees.
         widths = {len(cells) for cells in rows if not cells[0].startswith("#")}
         even = len(widths) == 1 and min(widths) > 1
-        return max(map(known_in, rows), default=0) * (even or delimiter != " "), even
+        if delimiter == " " and not even:
+            return 0, even
+        return max(map(known_in, rows), default=0), even
 
     rows = list(_split(lines, max("\t;,| ", key=fit)))
     if any("\0" in line for line in lines[:HEADER_WITHIN]):

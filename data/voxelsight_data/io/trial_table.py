@@ -47,6 +47,7 @@ def make_table(name: str, given: Columns, options: ImportOptions) -> Table:
 
 
 def from_rows(name: str, header: list[str], body: Rows, options: ImportOptions) -> Table:
+    """From a file's rows, so that a message can name each one's line."""
     given: Columns = {}
     for place, title in enumerate(header):
         cells = [row[place] if place < len(row) else "" for _, row in body]
@@ -126,6 +127,7 @@ def _add_from_names(tables: list[Table]) -> None:
 
 
 def read_tables(sources: list[Source], options: ImportOptions, account: Account) -> Table:
+    """The files as one table, with what their names say and with each row's role."""
     tables = [_read(source, options, account) for source in sources]
     _add_from_names(tables)
     table = join_tables(tables)

@@ -15,6 +15,7 @@ from voxelsight_data.prepare.account import Account
 
 
 def write_npy(path: Path, shape: tuple[int, ...], dtype: type, pieces: Iterable[Array]) -> None:
+    """An array of `shape`, from `pieces` that follow one another along its first axis."""
     with path.open("wb") as file:
         header = {
             "descr": np.dtype(dtype).str,
@@ -27,6 +28,7 @@ def write_npy(path: Path, shape: tuple[int, ...], dtype: type, pieces: Iterable[
 
 
 def read_pieces(path: Path) -> Iterator[tuple[slice, Array]]:
+    """An .npy file in pieces of a bounded size, each with its slice of the first axis."""
     file = NpyFile(path)
     step = max(1, PIECE_VALUES // int(np.prod(file.shape[1:])))
     for start in range(0, file.shape[0], step):
@@ -43,7 +45,7 @@ def write_images(
     account: Account,
     hashes: list[str] | None = None,
 ) -> None:
-    """Adds each image's hash to `hashes`, if given."""
+    """Write those `rows` as (images, resolution, resolution, 3) uint8, and add to any `hashes`."""
     sizes = [pictures.size(row) for row in rows[:: 1 + len(rows) // 64]]
     resolution = min(options.image_size, max(map(min if options.fit == "crop" else max, sizes)))
     if any(width != height for width, height in sizes):

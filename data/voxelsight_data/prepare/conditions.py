@@ -28,6 +28,7 @@ def _words(label: str) -> str:
 
 
 def is_imagined(label: str) -> bool:
+    """Whether a label says that the stimulus was imagined rather than seen."""
     return bool(IMAGINED_WORDS.search(_words(label)))
 
 

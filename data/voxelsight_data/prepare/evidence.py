@@ -49,4 +49,5 @@ def predictability(
 
 
 def is_far_better(score: float, other: float) -> bool:
+    """Whether one `predictability` is well above chance, and over twice the other."""
     return score > max(CONVINCING + 1, 2 * other)

@@ -86,6 +86,7 @@ def _merged(own: Table, table: Table, options: ImportOptions) -> Table:
 
 
 def list_trials(given: Table | None, matcher: Matcher) -> Listing:
+    """Pair each response with its row and its image. `given` is the user's table, if any."""
     recording, pictures, options = matcher.recording, matcher.pictures, matcher.options
     own = _own_table(recording)
     table = given.take(_reading(given, recording)) if given else own

@@ -21,11 +21,14 @@ FEWEST_STIMULI = 12  # to weigh one order against another
 
 @dataclass(frozen=True)
 class Listing:
+    """The trials, each as a row of the table with its response and its image."""
+
     table: Table  # a row for each response
     responses: list[int]  # each row's place among the recording's trials
     shown: list[int]  # each row's place among the pictures, or NO_IMAGE
 
     def take(self, rows: Sequence[int]) -> "Listing":
+        """Just those trials, in that order."""
         return Listing(
             self.table.take(rows), [self.responses[r] for r in rows], [self.shown[r] for r in rows]
         )
@@ -33,6 +36,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Matcher:
+    """All that is known when a table's rows get their responses, and the weighing of orders."""
+
     recording: Recording
     pictures: Pictures | None
     typed: Sequence[str]  # the files of responses and the tables, in the order that was typed

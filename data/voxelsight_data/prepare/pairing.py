@@ -30,6 +30,7 @@ def horikawa_name(label: str) -> str | None:
 
 
 def are_numbers(cells: Collection[str]) -> bool:
+    """Whether a column gives its stimuli as whole numbers rather than by name."""
     labels = set(cells) - NO_STIMULUS
     return bool(labels) and all(WHOLE.fullmatch(plain(label)) for label in labels)
 
@@ -115,7 +116,7 @@ def match_names(labels: set[str], names: list[str], folder: str, table: str) -> 
                 doubtful[label] = files[best]
     rows = _without_other_endings(_without_stand_ins(found, names), names)
     for label in (label for label in doubtful if label in rows):
-        first, second, *_ = (names[row] for row in doubtful[label])
+        first, second = names[doubtful[label][0]], names[doubtful[label][1]]
         raise InputError(
             f"{table}'s stimulus {label} matches both {first} and {second} in {folder}.\n"
             "Give its folder and its ending in the table, or remove one of the files."

@@ -129,4 +129,5 @@ def _by_order(table: Table, responses: list[int], has_table: bool, matcher: Matc
 
 
 def pair_unnamed(table: Table, responses: list[int], has_table: bool, matcher: Matcher) -> Listing:
+    """Give trials whose table names no stimuli their images by order, unless that is in doubt."""
     return without_doubt(_by_order(table, responses, has_table, matcher), matcher)

@@ -25,6 +25,7 @@ def stored_checkpoints(objects: Objects, job: Job) -> list[StoredFile]:
 
 
 def save(objects: Objects, job: Job, file: Path) -> None:
+    """Store it, and only then remove the earlier one of its name."""
     with file.open("rb") as opened:
         sha256 = hashlib.file_digest(opened, "sha256").hexdigest()
     path = f"{checkpoints_path(job)}/{file.name}.{sha256}"

@@ -38,6 +38,7 @@ class Damaged(Refusal):
 
 
 def stored_upload(file: File) -> StoredFile:
+    """Where an uploaded file's bytes are, and what they must be."""
     return StoredFile(
         file.id, file.name, file_path(file), file.size, file.sha256, bool(file.damage)
     )
@@ -85,6 +86,7 @@ def read_checked(objects: Objects, file: StoredFile) -> Iterator[memoryview]:
 
 
 def check(objects: Objects, file: StoredFile) -> None:
+    """Read it through. Raises `Damaged` unless it is what was stored."""
     for _ in read_checked(objects, file):
         pass
 

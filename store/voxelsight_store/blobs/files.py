@@ -71,11 +71,13 @@ def start_upload(
 
 
 def touch_upload(store: Store, upload_id: str) -> None:
+    """Put off its expiry."""
     with store.sessions.begin() as session:
         session.execute(update(Upload).where(Upload.id == upload_id).values(touched=now()))
 
 
 def drop_upload(store: Store, upload: Upload) -> None:
+    """Remove it, with the bytes that have arrived."""
     with store.sessions.begin() as session:
         session.execute(delete(Upload).where(Upload.id == upload.id))
     store.staging(upload.project, upload.id).unlink(missing_ok=True)
@@ -132,6 +134,7 @@ def get_upload(store: Store, project: str, upload_id: str) -> tuple[Upload | Fil
 
 
 def get_file(store: Store, project: str, ref: str) -> File:
+    """One of the project's, by its id or name."""
     with store.sessions() as session:
         return lookup.find(session, File, project, ref)
 
@@ -139,6 +142,7 @@ def get_file(store: Store, project: str, ref: str) -> File:
 def list_files(
     store: Store, project: str, cursor: str | None, limit: int, **equal: str | None
 ) -> tuple[list[File], str | None]:
+    """A page of those whose columns are as `equal` gives them, and the next page's cursor."""
     where = [getattr(File, name) == value for name, value in equal.items() if value]
     if equal.get("sha256"):
         # A client asks this way whether it may skip an upload. One that is open would then stay so.

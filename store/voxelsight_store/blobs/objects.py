@@ -19,10 +19,12 @@ S3_PARTS = 10_000  # the most that one object may be sent in
 
 
 def file_path(file: File | Upload) -> str:
+    """Where an upload's bytes are stored."""
     return f"{file.project}/files/{file.id}"
 
 
 def attempts_path(job: Job) -> str:
+    """The folder of all that any attempt at the job has stored."""
     return f"{job.project}/outputs/{job.id}"
 
 
@@ -32,6 +34,7 @@ def outputs_path(job: Job) -> str:
 
 
 def checkpoints_path(job: Job) -> str:
+    """By key, so that the same request resumes what a cancelled job left."""
     return f"{job.project}/checkpoints/{job.key}"
 
 
@@ -45,6 +48,8 @@ def _reaching() -> Iterator[None]:
 
 
 class Objects:
+    """The storage. Its paths are relative, with `/` between folders."""
+
     def __init__(self, settings: Settings) -> None:
         url = settings.storage_url
         with _reaching():
@@ -84,6 +89,7 @@ class Objects:
             raise OSError(f"The storage at {self.folder} was moved, unmounted or deleted.")
 
     def put(self, path: str, source: Path) -> None:
+        """Store a copy of a local file, durably."""
         self.require_mounted()
         part = max(5 * PIECE, source.stat().st_size // S3_PARTS + 1)
         self.store.put(path, source, chunk_size=part, max_concurrency=4)
@@ -117,19 +123,24 @@ class Objects:
             yield memoryview(self.store.get_range(path, start=at, end=min(at + 4 * PIECE, stop)))
 
     def read(self, path: str) -> bytes:
+        """A small file, whole and unchecked."""
         return b"".join(self.stream(path))
 
     def paths(self, prefix: str) -> list[str]:
+        """Of every file below that folder."""
         return [item["path"] for batch in self.store.list(prefix) for item in batch]
 
     def folders(self, prefix: str) -> list[str]:
+        """Those directly within that folder."""
         return list(self.store.list_with_delimiter(prefix)["common_prefixes"])
 
     def remove(self, path: str) -> None:
+        """One file, if it is there."""
         with suppress(FileNotFoundError):
             self.store.delete(path)
 
     def remove_all(self, prefix: str) -> None:
+        """A folder with all that is in it, if it is there."""
         if self.folder:  # obstore would leave the folders, and any half-written file
             shutil.rmtree(self.folder / prefix, ignore_errors=True)
         elif paths := self.paths(prefix):

@@ -12,6 +12,7 @@ QUEUES = ("short", "long")
 
 
 def make_celery(settings: Settings) -> Celery:
+    """The application, on Redis or on the home's own SQLite broker."""
     app = Celery("voxelsight", set_as_current=False)
     # kombu pools connections by their address, so the embedded broker's has the home in it.
     url = (

@@ -30,6 +30,8 @@ def _engine(home: Path) -> Engine:
 
 
 class Channel(sqlalchemy.Channel):
+    """kombu's SQL channel, on the broker's file in one home."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._engines = {}  # kombu would share one among all channels, whatever their home
         super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
@@ -58,6 +60,8 @@ class Channel(sqlalchemy.Channel):
 
 
 class Transport(sqlalchemy.Transport):
+    """kombu's SQL transport, with our channel and our pace of polling."""
+
     Channel = Channel
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

@@ -33,6 +33,7 @@ def _set_journal(file: Path) -> None:
 
 
 def sqlite_engine(file: Path) -> Engine:
+    """For a file that many processes share. It is made, private, if it is missing."""
     if not file.exists():  # closing an open database's file would drop SQLite's locks on it
         file.touch(0o600)
     # Two processes that create the file together collide, whatever their timeouts.
@@ -60,6 +61,7 @@ def sqlite_engine(file: Path) -> Engine:
 
 
 def connect(settings: Settings) -> Engine:
+    """To PostgreSQL if the settings name it, and else to SQLite in the home."""
     if settings.database_url is None:
         return sqlite_engine(settings.home / "voxelsight.sqlite")
     url = make_url(settings.database_url).set(drivername="postgresql+psycopg")
@@ -77,6 +79,7 @@ def refresh_statistics(session: Session) -> None:
 
 
 def migrate(engine: Engine) -> None:
+    """Bring the tables up to date. A newer release's database is refused."""
     from alembic import command, config, util
 
     alembic = config.Config()

@@ -37,11 +37,15 @@ def pack(selection: dict[str, Any]) -> dict[str, Any]:
 
 
 class PackedSelection(TypeDecorator[dict[str, Any]]):
+    """The column's type, which packs on the way in and unpacks on the way out."""
+
     impl = JSON(none_as_null=True)
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> dict[str, Any]:
+        """With each long list of rows as bits."""
         return pack(value)
 
     def process_result_value(self, value: Any, dialect: Dialect) -> dict[str, Any]:
+        """With each split as a list of rows again."""
         return {name: _to_rows(own) if name in SPLITS else own for name, own in value.items()}

@@ -19,6 +19,8 @@ def _only(rows: TextClause) -> dict[str, Any]:
 
 
 class now(FunctionElement[float]):
+    """The database's clock, in seconds since 1970."""
+
     type = Double()
     inherit_cache = True
 
@@ -34,6 +36,8 @@ def _postgresql_now(*_: Any, **__: Any) -> str:
 
 
 class Base(DeclarativeBase):
+    """Gives every table the same column for a dict, a list and a float."""
+
     type_annotation_map: ClassVar = {
         dict[str, Any]: JSON(none_as_null=True),
         list[str]: JSON,
@@ -50,11 +54,15 @@ class Identity(Base):
 
 
 class Project(Base):
+    """A space of its own. Its row is also the lock on its jobs."""
+
     __tablename__ = "projects"
     name: Mapped[str] = mapped_column(primary_key=True)
 
 
 class Owned(Base):
+    """A row that belongs to one project, and that users find by its id or name."""
+
     __abstract__ = True
     number: Mapped[int] = mapped_column(primary_key=True)  # orders rows; never shown
     id: Mapped[str] = mapped_column(unique=True)
@@ -64,12 +72,16 @@ class Owned(Base):
 
 
 class Token(Owned):
+    """A client's right to one project. `digest` is the SHA-256 of its secret."""
+
     __tablename__ = "tokens"
     digest: Mapped[str] = mapped_column(unique=True)
     scope: Mapped[str]
 
 
 class File(Owned):
+    """An upload that is whole."""
+
     __tablename__ = "files"
     __table_args__ = (Index("files_by_content", "project", "sha256"),)
     size: Mapped[int] = mapped_column(BigInteger)
@@ -89,6 +101,8 @@ class Upload(Owned):
 
 
 class Job(Owned):
+    """A step with its inputs and its state, and what it made once it has succeeded."""
+
     __tablename__ = "jobs"
     __table_args__ = (
         Index("jobs_one_per_key", "project", "key", unique=True, **_only(LIVE)),
@@ -152,6 +166,8 @@ class Edge(Base):
 
 
 class Event(Base):
+    """One entry of a job's history, numbered from 1 within the job."""
+
     __tablename__ = "events"
     job: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -162,6 +178,8 @@ class Event(Base):
 
 
 class Worker(Base):
+    """What a worker last reported of itself, and when."""
+
     __tablename__ = "workers"
     id: Mapped[str] = mapped_column(primary_key=True)
     device: Mapped[str]

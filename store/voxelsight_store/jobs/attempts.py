@@ -19,6 +19,8 @@ class Lost(Exception):
 
 
 class Attempt:
+    """One try at a job, from its claim on. Each write raises `Lost` once the job is not its own."""
+
     def __init__(self, store: Store, job: Job) -> None:
         self.store, self.job = store, job
 
@@ -47,6 +49,7 @@ class Attempt:
         )
 
     def is_held(self) -> bool:
+        """Whether the job is still running as this attempt."""
         with self.store.sessions() as session:
             return session.scalar(select(Job.id).where(self._mine())) is not None
 
@@ -88,16 +91,19 @@ class Attempt:
         files: dict[str, int],
         checksums: dict[str, str] | None = None,
     ) -> None:
+        """Publish its output. By path, `files` has each size and `checksums` each SHA-256."""
         with self._fenced() as (session, job):
             job.checksums = checksums
             states.succeed(session, job, summary, files)
 
     def fail(self, failure: Failure) -> None:
+        """End the job, and those that cannot do without it."""
         with self._fenced() as (session, job):
             ended = states.end(session, job, failure)
         states.let_go(self.store, job.project, ended)
 
     def crash(self, cause: str) -> None:
+        """Requeue the job, or fail it if it has crashed too often."""
         with self._fenced() as (session, job):
             ended = states.crash(session, job, cause, self.store.settings.max_crashes)
         states.let_go(self.store, job.project, ended)

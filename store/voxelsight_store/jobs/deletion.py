@@ -21,6 +21,7 @@ from voxelsight_store.store import Store
 
 
 def unused_files(session: Session, *where: ColumnElement[bool]) -> list[File]:
+    """Those uploads, of the ones `where` picks, that no job takes."""
     used = select(Edge).where(Edge.input == File.id).exists()
     return list(session.scalars(select(File).where(~used, *where)))
 

@@ -29,6 +29,7 @@ def _read_trials(store: Store, dataset: str) -> Trials:
 
 
 def trials_of(store: Store, dataset: Job) -> Trials:
+    """From a finished dataset's files. The last few are remembered."""
     return _read_trials(store, dataset.id)
 
 
@@ -58,6 +59,7 @@ class Draft:
 
     @property
     def name(self) -> str:
+        """The user's, or else its first file's, its method's, its group's or its kind."""
         step = step_of(self.plan.kind)
         file = next((source.name for source in self.sources if isinstance(source, File)), None)
         return self.plan.name or file or step.method or step.group or self.plan.kind
@@ -192,5 +194,6 @@ def _check_regions(selection: Selection, inputs: Inputs) -> None:
 
 
 def resolve(store: Store, project: str, plan: Plan) -> Draft:
+    """The plan's draft, and through its inputs those of every step before it."""
     with store.sessions() as session:
         return Resolver(store, session, project).draft(plan)

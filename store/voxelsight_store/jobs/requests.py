@@ -20,6 +20,7 @@ AnyRequest = JobRequest | ExperimentRequest | StudyRequest
 
 
 def needs_default_preset(request: AnyRequest) -> bool:
+    """Whether its options depend on a preset that it does not name."""
     has_presets = not isinstance(request, JobRequest) or step_of(request.kind).group is not None
     return has_presets and request.preset is None
 
@@ -46,6 +47,7 @@ def _experiment(
 
 
 def plan_request(store: Store, project: str, request: AnyRequest) -> Plan:
+    """The plan of its last step, with every option checked and filled in."""
     if isinstance(request, ExperimentRequest):
         preset = _preset(store, request)
         experiment = _experiment(store, project, request, preset, request.dataset, request.seed)

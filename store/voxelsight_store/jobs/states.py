@@ -32,14 +32,17 @@ def _add_events(session: Session, ids: list[str], kind: str, data: dict[str, Any
 
 
 def add_event(session: Session, job: Job, kind: str, data: dict[str, Any]) -> None:
+    """Append to a job's history."""
     _add_events(session, [job.id], kind, data)
 
 
 def record_moves(session: Session, ids: list[str], state: str, attempt: int, message: str) -> None:
+    """Append one change of state to the history of each of those jobs."""
     _add_events(session, ids, "state", {"state": state, "attempt": attempt, "message": message})
 
 
 def move(session: Session, job: Job, state: str, message: str = "") -> None:
+    """Change a job's state, and record that in its history."""
     job.state, job.message = state, message
     if state not in UNFINISHED:
         job.finished = session.scalar(select(now()))
@@ -64,6 +67,7 @@ def _end_all(
 
 
 def succeed(session: Session, job: Job, summary: dict[str, Any], files: dict[str, int]) -> None:
+    """Finish a job with its summary, and each file's size by its path."""
     job.summary, job.files, job.progress = summary, files, 1.0
     move(session, job, "succeeded")
 

@@ -48,6 +48,7 @@ class Submission:
         self.weights: list[str] = []
 
     def check_room(self, session: Session, new: int) -> None:
+        """Refuse `new` more jobs if the project would have too many unfinished."""
         limit = self.store.settings.max_queued_jobs
         if new > limit:
             raise InputError(
@@ -137,6 +138,7 @@ class Submission:
         return ids_of(wanted)
 
     def mark_requested(self, session: Session, job_id: str) -> Job:
+        """Note that the user asked for this job itself, and give it the request's name."""
         job, name = session.scalars(select(Job).where(Job.id == job_id)).one(), self.last.plan.name
         job.requested, job.name = True, name or job.name
         if name:
@@ -245,6 +247,7 @@ def fail_interrupted(store: Store) -> None:
 
 
 def submit(store: Store, project: str, plan: Plan) -> Job:
+    """The job of the plan's last step. Steps without a job get one, and workers are woken."""
     last = resolve(store, project, plan)
     if plan.kind in STUDIES:
         job = _submit_study(store, project, last)

@@ -70,6 +70,7 @@ def _waits(session: Session, queued: Sequence[Job]) -> dict[str, dict[str, Any]]
 
 
 def show(session: Session, jobs: Sequence[Job], summaries: bool = False) -> list[resources.Job]:
+    """The rows as clients see them. A queued job's message says what it waits for."""
     queued = [job for job in jobs if job.state == "queued"]
     waits = _waits(session, queued) if queued else {}
     return [
@@ -97,16 +98,19 @@ class Jobs:
         return lookup.find(session, Job, self.project, ref, *self.where, what=self.what)
 
     def row(self, ref: str) -> Job:
+        """By its id or name."""
         with self.store.sessions() as session:
             return self._find(session, ref)
 
     def get(self, ref: str) -> resources.Job:
+        """As clients see it, with its summary."""
         with self.store.sessions() as session:
             return show(session, [self._find(session, ref)], summaries=True)[0]
 
     def page(
         self, cursor: str | None, limit: int, **equal: str | None
     ) -> resources.Page[resources.Job]:
+        """Newest first, of those whose columns are as `equal` gives them."""
         where = [getattr(Job, name) == value for name, value in equal.items() if value]
         with self.store.sessions() as session:
             rows, following = lookup.page(
@@ -127,6 +131,7 @@ class Jobs:
             return show(session, [*rows, job])
 
     def files(self, ref: str) -> tuple[Job, dict[str, int]]:
+        """The job, and the size of each file that it made, by its path."""
         with self.store.sessions() as session:
             job = self._find(session, ref)
             if job.files is None:
@@ -145,6 +150,7 @@ class Jobs:
             ], job.state in UNFINISHED
 
     def cancel(self, ref: str) -> resources.Job:
+        """Stop it, unless it has ended. Returns it as it then is."""
         with self.store.locked(self.project) as session:
             job = self._find(session, ref)
             ended = states.end(session, job, None) if job.state in UNFINISHED else []
@@ -153,6 +159,7 @@ class Jobs:
 
 
 def list_workers(store: Store, project: str) -> list[resources.Worker]:
+    """Those that are alive. Another project's job shows only as being busy."""
     with store.sessions() as session:
         alive = workers.alive(session)
         ours = set(

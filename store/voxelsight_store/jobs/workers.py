@@ -25,6 +25,7 @@ class Device:
 
 
 def announce(store: Store, name: str, device: Device, queues: list[str], job: str | None) -> None:
+    """Record that a worker is alive now, with the job that it has in hand."""
     row = Worker(id=name, queues=queues, job=job, seen=now())
     row.device, row.proof, row.problem = device.name, device.proof, device.problem
     with store.sessions.begin() as session:
@@ -39,6 +40,7 @@ def withdraw(store: Store, name: str) -> None:
 
 
 def alive(session: Session) -> list[Worker]:
+    """The workers that have reported within SILENCE_SECONDS."""
     return list(
         session.scalars(
             select(Worker).where(Worker.seen > now() - SILENCE_SECONDS).order_by(Worker.id)

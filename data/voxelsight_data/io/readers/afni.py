@@ -11,6 +11,7 @@ AFNI_EXTENSION = 4
 
 
 def brick_labels(header: Any) -> tuple[str, ...]:
+    """Each volume's name, from a NIfTI header. Empty unless AFNI wrote it."""
     for extension in getattr(header, "extensions", []):
         if extension.get_code() == AFNI_EXTENSION and (
             found := re.search(rb'atr_name="BRICK_LABS"[^>]*>([^<]*)<', extension.content)

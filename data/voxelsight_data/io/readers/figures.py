@@ -19,6 +19,7 @@ def _read(
 
 
 def read_van_gerven(file: Container, options: ImportOptions) -> Recording | None:
+    """The letters, with their split, or the sixes and nines. None for any other file."""
     if recording := _read(file, options, ["fmriTrn", "fmriTest"], ["stimTrn", "stimTest"], 0):
         labels = (
             {"category": file["labelTrn"].texts() + file["labelTest"].texts()}
@@ -37,4 +38,5 @@ def read_van_gerven(file: Container, options: ImportOptions) -> Recording | None
 
 
 def read_miyawaki(file: Container, options: ImportOptions) -> Recording | None:
+    """`R2` (voxels, trials) with `I2` (pixels, trials). None for any other file."""
     return _read(file, options, ["R2"], ["I2"], 1)

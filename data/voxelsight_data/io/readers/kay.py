@@ -14,6 +14,7 @@ BLACK_AND_WHITE = (-0.5355, 0.4645)
 
 
 def read_vim1(file: Container, options: ImportOptions) -> Recording | None:
+    """One subject's training and test responses, with regions. None for any other file."""
     subjects = [found[1] for name in file.arrays if (found := re.fullmatch(r"dataTrn(S\d+)", name))]
     if not subjects:
         return None
@@ -25,18 +26,20 @@ def read_vim1(file: Container, options: ImportOptions) -> Recording | None:
         raise InputError(
             f"{name} holds the subjects {', '.join(subjects)}.\nChoose one with `subject`."
         )
-    train, test, codes = (file[f"{array}{chosen[0]}"] for array in ("dataTrn", "dataVal", "roi"))
+    (subject,) = chosen
+    train, test, codes = file[f"dataTrn{subject}"], file[f"dataVal{subject}"], file[f"roi{subject}"]
     axis = int(train.shape[0] == test.shape[0] == codes.whole().size)
     recording = from_arrays(name, [train, test], axis)
     return replace(
         recording,
-        space=f"{recording.space} of subject {chosen[0]}",
+        space=f"{recording.space} of subject {subject}",
         rois=coded_regions(codes.whole().ravel(), REGIONS),
         table=train_then_test(name, train.shape[axis], test.shape[axis]),
     )
 
 
 def read_vim1_stimuli(file: Container, options: ImportOptions) -> ImageArrays | None:
+    """The training stimuli and then the test stimuli. None for any other file."""
     if not ("stimTrn" in file and "stimVal" in file):
         return None
     return ImageArrays(
@@ -45,6 +48,7 @@ def read_vim1_stimuli(file: Container, options: ImportOptions) -> ImageArrays | 
 
 
 def read_neuromatch(file: Container, options: ImportOptions) -> Recording | None:
+    """Responses, regions and stimuli, which it keeps together. None for any other file."""
     if not all(name in file for name in ("responses_test", "stimuli_test")):
         return None
     name, train, test = file.source.name, file["responses"], file["responses_test"]

@@ -16,10 +16,12 @@ SHARED_IMAGES = 1000
 
 
 def scale_of(name: str, betas: Lazy) -> float:
+    """What to multiply a file's values by: NSD stores its betas as integers, times 300."""
     return 1 / 300 if SESSION.search(name) and betas.data.dtype.kind == "i" else 1
 
 
 def read_betas(file: Container, options: ImportOptions) -> Recording | None:
+    """One session's (x, y, z, trials), from MATLAB or HDF5. None for any other file."""
     name = file.source.name
     if not (SESSION.search(name) and "betas" in file and len(file["betas"].shape) == 4):
         return None
@@ -28,6 +30,7 @@ def read_betas(file: Container, options: ImportOptions) -> Recording | None:
 
 
 def read_stimuli(file: Container, options: ImportOptions) -> ImageArrays | None:
+    """`imgBrick`, (stimuli, height, width, 3). None for any other file."""
     if "imgBrick" not in file:
         return None
     return ImageArrays(file.source.name, [Stack(Lazy(file["imgBrick"].data))], (0, 255))

@@ -16,6 +16,7 @@ SPLIT_IN_NAME = re.compile(
 
 
 def leaf_of(name: str) -> str:
+    """`betas` for `data/Betas`."""
     return name.rpartition("/")[2].casefold()
 
 

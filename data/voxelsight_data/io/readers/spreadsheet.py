@@ -164,6 +164,7 @@ def _voxel_columns(header: list[str] | None, body: Rows, options: ImportOptions)
 
 
 def read(source: Source, options: ImportOptions, account: Account) -> Recording:
+    """The table's numbers as responses. Its other columns describe the trials."""
     name, (header, body) = source.name, _header_and_body(read_rows(source))
     body = only_data(name, body, account) or body
     width, voxels = len(header or body[0][1]), _voxel_columns(header, body, options)
