@@ -12,7 +12,12 @@ from voxelsight.schemas.options import (
     SimulateOptions,
 )
 from voxelsight.schemas.steps import Artifact, StepContext
-from voxelsight.schemas.summaries.data import DatasetSummary, FileRecord, ImageSetSummary
+from voxelsight.schemas.summaries.data import (
+    DatasetSummary,
+    EstimateSummary,
+    FileRecord,
+    ImageSetSummary,
+)
 from voxelsight_data.capacity import require_memory
 from voxelsight_data.dataset import ImageSet, save_names
 from voxelsight_data.duplicates import find_duplicates
@@ -23,36 +28,51 @@ from voxelsight_data.io.writing import write_images
 from voxelsight_data.prepare import importing
 from voxelsight_data.prepare.account import Account
 from voxelsight_data.prepare.contents import Uploads
+from voxelsight_data.prepare.estimates import TRIALS_FILE
 from voxelsight_data.prepare.inspection import contact_sheet, summarise
 from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.simulation.subject import simulate
 from voxelsight_data.thumbnails import make_thumbnails
 
 
-def _sources(files: list[Artifact]) -> list[Source]:
+def sources_of(files: list[Artifact]) -> list[Source]:
     return [Source(file.name, file.path) for file in files]
 
 
-def _records(inputs: dict[str, list[Artifact]]) -> list[FileRecord]:
-    files = [file for slot in inputs.values() for file in slot]
+def file_records(inputs: dict[str, list[Artifact]]) -> list[FileRecord]:
+    files = [file for slot in inputs.values() for file in slot if file.kind == "file"]
     return [FileRecord(name=file.name, sha256=file.key) for file in files]
 
 
-def import_dataset(context: StepContext[ImportOptions]) -> DatasetSummary:
-    rois = _sources(context.all("rois"))
+def _import(
+    context: StepContext[ImportOptions], files: list[Source], trials: list[Source]
+) -> DatasetSummary:
+    rois = sources_of(context.all("rois"))
     names = context.options.roi_names or [roi.stem for roi in rois]
     if len(names) != len(rois):
         raise InputError(f"roi_names has {len(names)} names for {len(rois)} files.")
-    files, images, trials, masks = (
-        _sources(context.all(slot)) for slot in ("files", "images", "trials", "mask")
-    )
+    images, masks = sources_of(context.all("images")), sources_of(context.all("mask"))
     uploads = Uploads(
         files, images, trials, next(iter(masks), None), list(zip(names, rois, strict=True))
     )
     with scratch_beside(context.out) as scratch:
         importing.import_dataset(uploads, context.options, context.out, scratch, context.monitor)
     summary = summarise(context.out, scratch.account)
-    summary.files = _records(context.inputs)
+    summary.files = file_records(context.inputs)
+    return summary
+
+
+def import_dataset(context: StepContext[ImportOptions]) -> DatasetSummary:
+    return _import(context, sources_of(context.all("files")), sources_of(context.all("trials")))
+
+
+def import_estimate(context: StepContext[ImportOptions]) -> DatasetSummary:
+    """The import that an estimate's files would get if the user gave them."""
+    estimate = context.one("estimate")
+    made = estimate.summary_as(EstimateSummary)
+    betas = [Source(name, estimate.path / name) for name in made.betas]
+    summary = _import(context, betas, [Source(TRIALS_FILE, estimate.path / TRIALS_FILE)])
+    summary.files = [*(made.files or []), *(summary.files or [])]
     return summary
 
 
@@ -66,14 +86,14 @@ def _finish_images(out: Path, names: list[str]) -> ImageSetSummary:
 def import_images(context: StepContext[ImageSetOptions]) -> ImageSetSummary:
     with scratch_beside(context.out) as scratch:
         pictures = read_pictures(
-            _sources(context.all("files")), ImportOptions(**context.options.model_dump()), scratch
+            sources_of(context.all("files")), ImportOptions(**context.options.model_dump()), scratch
         )
         rows = list(range(len(pictures.names)))
         path = context.out / "images.npy"
         write_images(pictures, rows, path, context.options, context.monitor, scratch.account)
     summary = _finish_images(context.out, pictures.names)
     summary.notes, summary.unused = scratch.account.notes, scratch.account.unused
-    summary.files = _records(context.inputs)
+    summary.files = file_records(context.inputs)
     return summary
 
 

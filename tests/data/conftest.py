@@ -9,6 +9,7 @@ from PIL import Image
 
 from benchmarks.direct import Direct
 from voxelsight.http import uploads
+from voxelsight.paths import with_folders
 from voxelsight_data.dataset import Dataset
 
 RNG = np.random.default_rng(0)
@@ -83,7 +84,7 @@ class Lab:
             inputs = {
                 slot: [
                     sent(slot, *own)
-                    for own in uploads.with_folders(paths if isinstance(paths, list) else [paths])
+                    for own in with_folders(paths if isinstance(paths, list) else [paths])
                 ]
                 for slot, paths in given.items()
                 if paths is not None

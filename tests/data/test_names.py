@@ -22,7 +22,7 @@ from tests.data.planted import (
     volumes,
 )
 from voxelsight import InputError
-from voxelsight.http import uploads
+from voxelsight.paths import with_folders
 from voxelsight_data.prepare.ordering import order_files
 
 
@@ -53,8 +53,8 @@ def test_only_the_folders_that_differ_leave_the_machine(tmp_path):
         tmp_path / "me/r1/stats/b.img",
         tmp_path / "me/r2/b.nii",
     ]
-    assert uploads.with_folders(paths) == [(paths[0], "r1/stats/"), (paths[2], "r2/")]
-    assert uploads.with_folders(paths[2:]) == [(paths[2], "")]
+    assert with_folders(paths) == [(paths[0], "r1/stats/"), (paths[2], "r2/")]
+    assert with_folders(paths[2:]) == [(paths[2], "")]
 
 
 @pytest.mark.parametrize("as_folders", [False, True])

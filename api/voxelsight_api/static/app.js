@@ -1,7 +1,8 @@
 // Shows the view that the address names, and keeps it fresh.
 
 import { SignedOut } from "./api.js";
-import { details, h, lists } from "./views.js";
+import { h } from "./elements.js";
+import { details, lists } from "./views.js";
 
 const [main, nav, problem] = ["main", "nav", "#problem"].map((name) => document.querySelector(name));
 let timer;

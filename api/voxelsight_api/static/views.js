@@ -1,24 +1,13 @@
 // Each view gives its page's elements, and says whether they can still change.
 
 import { call, events, file, get, link } from "./api.js";
-
-// Children go in as text, never as markup.
-export function h(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.flat().filter((child) => child || child === 0));
-  return element;
-}
+import { h, table } from "./elements.js";
+import { qualitySection } from "./quality.js";
 
 const unfinished = (job) => ["queued", "running"].includes(job.state);
 const when = (time) => new Date(time).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
 const notice = (text) => h("p", { className: "notice" }, text);
 const named = (job, page) => [h("a", { href: `#${page}/${job.id}` }, job.name), h("small", {}, job.id)];
-
-function table(columns, rows, empty) {
-  if (!rows.length) return h("p", { className: "empty" }, empty);
-  const line = (tag, cells) => h("tr", {}, cells.map((cell) => h(tag, {}, cell)));
-  return h("table", {}, columns && line("th", columns), rows.map((cells) => line("td", cells)));
-}
 
 function status(job) {
   const bar = (job.state === "running" || (unfinished(job) && job.progress > 0)) && h("progress", { value: job.progress });
@@ -99,15 +88,20 @@ function fact(value) {
   return String(value ?? "none");
 }
 
+async function contactSheet(found) {
+  const src = await link(found, "preview.png");
+  return [h("h2", {}, "Which image goes with which row"), h("img", { alt: "Contact sheet", src })];
+}
+
 async function dataset(id) {
   const found = await get(`jobs/${id}`);
-  const { warnings = [], notes = [], files = [], ...facts } = found.summary;
+  const { warnings = [], notes = [], files = [], quality, dropped_voxels, ...facts } = found.summary;
   const rows = Object.entries({ ...facts, files: files.map((source) => source.name) });
   const parts = [
     h("h1", {}, found.name, h("small", {}, found.id)),
     ...[...warnings, ...notes].map(notice),
-    h("h2", {}, "Which image goes with which row"),
-    h("img", { alt: "Contact sheet", src: await link(found, "preview.png") }),
+    ...(quality ? qualitySection(quality) : []),
+    ...(found.makes === "estimate" ? [] : await contactSheet(found)),
     h("h2", {}, "What was understood"),
     table(null, rows.map(([name, value]) => [name.replaceAll("_", " "), fact(value) || "none"])),
   ];

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from voxelsight.cli.values import as_flags
-from voxelsight.schemas.summaries.data import DatasetSummary
+from voxelsight.schemas.summaries.data import DatasetSummary, EstimateSummary
 from voxelsight.schemas.wording import counted, ranges
 
 TIMES = {1: "once", 2: "twice"}
 CAUSES = {  # what to call one, and several
     "nan_voxels": ("voxel with NaN", "voxels with NaN"),
     "constant_voxels": ("constant voxel", "constant voxels"),
+    "unresponsive_voxels": ("voxel that hardly responds", "voxels that hardly respond"),
     "label_columns": ("column of labels", "columns of labels"),
     "rest_rows": ("rest row", "rest rows"),
     "catch_trials": ("catch trial", "catch trials"),
@@ -124,10 +125,21 @@ def _dropped(summary: DatasetSummary) -> Iterator[str]:
     for cause, count in summary.dropped.items():
         line = counted(count, *CAUSES[cause])
         for kind, listed in (("row", summary.dropped_rows), ("voxel", summary.dropped_voxels)):
-            if numbers := listed.get(cause):
+            if (numbers := listed.get(cause)) and cause != "unresponsive_voxels":
                 line += f": {kind if count == 1 else kind + 's'} {ranges(numbers, count)}"
         if count:
             yield line
+
+
+def _remarks(summary: DatasetSummary | EstimateSummary) -> list[tuple[str, str]]:
+    notes = [("Note", as_flags(note)) for note in summary.notes]
+    return notes + [("Warning", as_flags(warning)) for warning in summary.warnings]
+
+
+def estimate_lines(summary: EstimateSummary, more: Sequence[tuple[str, str]] = ()) -> list[str]:
+    unused = [("Not used", line) for line in summary.unused or []]
+    trials = ("Trials", f"{summary.trials:,}")
+    return table([trials, *summary.quality.facts(), *_remarks(summary), *unused, *more])
 
 
 def dataset_lines(summary: DatasetSummary, more: Sequence[tuple[str, str]] = ()) -> list[str]:
@@ -148,8 +160,8 @@ def dataset_lines(summary: DatasetSummary, more: Sequence[tuple[str, str]] = ())
         ("No image", counted(summary.trials_without_image, "trial")),
         ("Labels", _labels(summary)),
         ("Regions", "; ".join(regions)),
-        *(("Note", as_flags(note)) for note in summary.notes),
-        *(("Warning", as_flags(warning)) for warning in summary.warnings),
+        *(summary.quality.facts() if summary.quality else []),
+        *_remarks(summary),
         *more,
         *(("Dropped", line) for line in list(_dropped(summary)) or ["nothing"]),
     ]

@@ -1,5 +1,6 @@
 """Commands that take data and give pictures."""
 
+import base64
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -54,6 +55,11 @@ def _deliver(client: Client, job: Job, arguments: Namespace) -> None:
         raise JobFailed(shortfall)
 
 
+def check_out(arguments: Namespace) -> None:
+    if arguments.out and arguments.out.exists() and not arguments.out.is_dir():
+        raise InputError(f"--out {arguments.out} is a file. Name a folder.")
+
+
 def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
     """`base` with the flags over it. Mistakes show now, not after an upload or a day's training."""
     flags = {"methods": arguments.method, "preset": arguments.preset, "name": arguments.name}
@@ -63,8 +69,7 @@ def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
         name: value for name, value in inherited if name.rpartition(".")[2] not in given
     } | given
     resolve_options("standard", options, arguments.method or base.get("methods", []))
-    if arguments.out and arguments.out.exists() and not arguments.out.is_dir():
-        raise InputError(f"--out {arguments.out} is a file. Name a folder.")
+    check_out(arguments)
     return base | {name: value for name, value in flags.items() if value} | {"options": options}
 
 
@@ -144,12 +149,20 @@ def inspect(arguments: Namespace) -> None:
         arguments.preview.write_bytes(client.read(dataset, "preview.png"))
     where = arguments.preview or "add --preview FILE.png to see which image goes with which row"
     summary, more = dataset.summary or {}, [("Contact sheet", str(where))]
+    understood = DatasetSummary(**summary)
+    if understood.quality and arguments.delay_map:
+        arguments.delay_map.write_bytes(base64.b64decode(understood.quality.delay_map))
+        more.append(("Delay map", str(arguments.delay_map)))
+    elif understood.quality:
+        more.append(("Delay map", "add --delay-map FILE.png to see where responses peak when"))
+    elif arguments.delay_map:
+        more.append(("Delay map", "none, since these responses were not estimated from runs here"))
     if arguments.export:
         from voxelsight.http.dataset_export import export_dataset  # late, since it needs NumPy
 
         export_dataset(client, dataset, arguments.export)
         more.append(("Exported", str(arguments.export)))
-    lines = [dataset.id, *display.dataset_lines(DatasetSummary(**summary), more)]
+    lines = [dataset.id, *display.dataset_lines(understood, more)]
     display.answer(arguments, summary | {"id": dataset.id}, lines)
 
 

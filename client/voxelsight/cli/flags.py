@@ -1,6 +1,7 @@
 """Flags that follow from a model of options, so that each option is declared once."""
 
 import argparse
+from collections.abc import Container
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -43,8 +44,9 @@ def _help(field: FieldInfo) -> str:
     return text[0].lower() + text[1:].removesuffix(".")
 
 
-def add_flags(group: Any, model: type[Options]) -> None:
+def add_flags(group: Any, model: type[Options], skip: Container[str] = ()) -> None:
     """Add the model's flags to a parser or a group. One that is not typed is None."""
     for name, flag in flag_names(model).items():
-        field = model.model_fields[name]
-        group.add_argument(flag, dest=name, default=None, help=_help(field), **_takes(field))
+        if name not in skip:
+            field = model.model_fields[name]
+            group.add_argument(flag, dest=name, default=None, help=_help(field), **_takes(field))

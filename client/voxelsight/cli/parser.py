@@ -1,14 +1,14 @@
 """The command line's grammar."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
 from voxelsight import __version__
 from voxelsight.planning.catalogue.priors import PRIORS
 
-COLLECTIONS = ("datasets", "image-sets", "models", "results", "files")
+COLLECTIONS = ("datasets", "image-sets", "estimates", "models", "results", "files")
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,16 +36,34 @@ def _group(commands: Any, name: str, about: str) -> Any:
     )
 
 
-def _import_flags(parser: Parser) -> None:
+def _run_flags(parser: Parser, skip: Container[str] = ()) -> None:
     from voxelsight.cli.flags import add_flags
+    from voxelsight.schemas.options import EstimateOptions
+
+    group = parser.add_argument_group("time series")
+    group.add_argument(
+        "--derivatives", metavar="FOLDER", help="fMRIPrep's output. Default: derivatives/fmriprep"
+    )
+    group.add_argument(
+        "--confounds", action="append", metavar="FILE", help="one for each run, or a folder of them"
+    )
+    add_flags(group, EstimateOptions, skip)
+
+
+def _import_flags(parser: Parser) -> None:
+    from voxelsight.cli.flags import add_flags, flag_names
     from voxelsight.schemas.options import ImportOptions
 
+    _run_flags(parser, skip=flag_names(ImportOptions))
     add_flags(parser.add_argument_group("how the data is read"), ImportOptions)
 
 
 def _data_flags(parser: Parser) -> None:
     parser.add_argument(
-        "files", nargs="+", metavar="FILE", help="the responses, one for each trial"
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="the responses, one for each trial; or a BIDS folder",
     )
     add = parser.add_argument_group("data").add_argument
     add(
@@ -129,6 +147,9 @@ def _science_commands(commands: Any) -> None:
         "--preview", type=Path, metavar="FILE.png", help="save the contact sheet here"
     )
     inspect.add_argument(
+        "--delay-map", type=Path, metavar="FILE.png", help="save the responses' delays here"
+    )
+    inspect.add_argument(
         "--export", type=Path, metavar="FILE.npz", help="save the dataset as it was understood"
     )
     reconstruct = _command(
@@ -147,6 +168,37 @@ def _science_commands(commands: Any) -> None:
         _data_flags(parser)
         parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     _command(commands, "options", "service:options", "list every option that --set takes")
+
+
+def _time_series_commands(commands: Any) -> None:
+    betas = _command(
+        commands, "betas", "time_series:betas", "estimate a response for each trial from runs"
+    )
+    add = betas.add_argument
+    add("files", nargs="+", metavar="RUN", help="a BIDS folder, or the preprocessed runs")
+    add(
+        "--trials",
+        action="append",
+        metavar="EVENTS",
+        help="each run's events, a folder of them, or one table with a column run",
+    )
+    add("--mask", metavar="FILE", help="the voxels to estimate. Default: the brain's")
+    add("--name", help="a name to find the estimate by")
+    add("--out", type=Path, required=True, metavar="DIR")
+    betas.late_flags = _run_flags
+    add = _command(
+        commands, "simulate", "time_series:simulate", "scan a simulated subject into a BIDS folder"
+    ).add_argument
+    add("folder", type=Path, metavar="FOLDER")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="OPTION=VALUE",
+        help="such as train_stimuli, test_stimuli, test_repeats, voxels or signal",
+    )
+    add("--seed", type=int, default=0)
+    add("--no-signal", action="store_true", help="nothing in the brain responds")
 
 
 def _collection_commands(commands: Any, collection: str, about: str) -> Any:
@@ -265,6 +317,7 @@ def make_parser() -> Parser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _science_commands(commands)
+    _time_series_commands(commands)
     _collection_commands(commands, "jobs", "follow, cancel and download jobs")
     for collection in COLLECTIONS:
         _collection_commands(commands, collection, f"list, show, download and delete {collection}")

@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from voxelsight.cli.flags import flag_names
+from voxelsight.paths import means_time_series
 from voxelsight.planning.presets import flatten
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.options import EstimateOptions, ImportOptions, Options
 
 INPUT_FLAGS = {
     "images": "--images",
     "trials": "--trials",
     "mask": "--mask",
+    "confounds": "--confounds",
+    "derivatives": "--derivatives",
     "rois": "--roi",
     "image_sets": "--extra-images",
 }
-FLAGS = INPUT_FLAGS | flag_names(ImportOptions)
+FLAGS = INPUT_FLAGS | flag_names(ImportOptions) | flag_names(EstimateOptions)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -69,6 +72,21 @@ def as_flags(message: str) -> str:
     return re.sub(r"`(\w+)(?:\.(\w+))?(?:=([^`]+))?`", flag, message)
 
 
+def typed_options(arguments: Namespace, model: type[Options]) -> dict[str, Any]:
+    """Those of the model's options whose flags were given."""
+    values = {name: getattr(arguments, name) for name in flag_names(model)}
+    if values["columns"]:
+        values["columns"] = dict(pairs(values["columns"], "--column"))
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def run_flags(arguments: Namespace) -> dict[str, Any]:
+    """The keywords of `Client.betas` that only time series take."""
+    paths = {"derivatives": arguments.derivatives, "confounds": arguments.confounds}
+    given = {name: value for name, value in paths.items() if value}
+    return given | typed_options(arguments, EstimateOptions)
+
+
 def data_flags(arguments: Namespace) -> dict[str, Any]:
     """The arguments of `Client.dataset`."""
     rois = pairs(arguments.roi, "--roi")
@@ -76,13 +94,14 @@ def data_flags(arguments: Namespace) -> dict[str, Any]:
         raise InputError(
             "Two --roi flags have the same name. Call them lh.V1 and rh.V1, say; both count as V1."
         )
-    options = {
-        name: value
-        for name, value in vars(arguments).items()
-        if name in ImportOptions.model_fields and value is not None
-    }
-    if arguments.columns:
-        options["columns"] = dict(pairs(arguments.columns, "--column"))
+    options = typed_options(arguments, ImportOptions)
+    for_runs = run_flags(arguments)
+    if means_time_series(arguments.files, for_runs):
+        options |= for_runs
+    elif unused := [name for name in for_runs if name not in options]:
+        raise InputError(
+            f"{FLAGS[unused[0]]} is for time series: a BIDS folder, or runs with their --tr."
+        )
     return {
         "responses": arguments.files,
         "images": arguments.images,

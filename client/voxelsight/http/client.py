@@ -14,6 +14,7 @@ from voxelsight.http.connection import Busy, Connection
 from voxelsight.http.progress import Notices, job_bars, transfer_bar
 from voxelsight.http.results import Comparison, Result
 from voxelsight.http.uploads import Data
+from voxelsight.paths import with_folders
 from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, STEPS, STUDIES
 from voxelsight.schemas.errors import InputError, JobFailed, VoxelsightError
 from voxelsight.schemas.model_export import MANIFEST
@@ -77,7 +78,7 @@ class Client:
             return uploads.upload(self.connection, path, bar, folder)
 
     def _upload_all(self, data: Data, role: str) -> list[str]:
-        placed = uploads.with_folders(_many(data))
+        placed = with_folders(_many(data))
         return [self.upload(item, role, folder) for item, folder in placed]
 
     def _workers(self, start: bool = True) -> list[Worker]:

@@ -1,7 +1,7 @@
 """Every option of every step, declared once. The defaults are the `standard` preset."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -42,6 +42,13 @@ class Flag:
     name: str | None = None
     metavar: str | None = None
     hidden: bool = False  # the command sets it itself
+
+
+OwnColumns = Annotated[
+    dict[Column, Name],
+    Flag("--column", "OURS=YOURS"),
+    Field(description="Your own name for any of the table's columns, or `none` to use none."),
+]
 
 
 class Options(BaseModel):
@@ -88,7 +95,7 @@ class ImageSetOptions(ImageOptions):
 
 class ImportOptions(ImageOptions):
     subject: Name | None = Field(
-        None, description="Whom to read from a file with several subjects."
+        None, description="Whom to read from a BIDS folder, or a file with several subjects."
     )
     responses_array: Name | None = Field(None, description="The array that holds the responses.")
     images_array: Name | None = Field(None, description="The array that holds the images.")
@@ -104,9 +111,7 @@ class ImportOptions(ImageOptions):
     count_from: Annotated[int | None, Flag(metavar="{0,1}")] = Field(
         None, ge=0, le=1, description="The number of the first image, when the table does not tell."
     )
-    columns: Annotated[dict[Column, Name], Flag("--column", "OURS=YOURS")] = Field(
-        {}, description="Your own name for any of the table's columns, or `none` to use none."
-    )
+    columns: OwnColumns = {}
     trial_order: Literal["rows", "onsets"] | None = Field(
         None, description="What the responses follow, when a table's onsets are out of order."
     )
@@ -118,6 +123,9 @@ class ImportOptions(ImageOptions):
     )
     catch_trials: Literal["keep", "drop"] | None = Field(
         None, description="For immediate repeats. Default: drop them if they are a one-back task's."
+    )
+    keep_voxels: Literal["responding", "all"] | None = Field(
+        None, description="Of estimated responses. Default: a region's, or else those that respond."
     )
     roi_names: Annotated[Names, Flag(hidden=True)] = Field(
         [], description="A name for each file of the `rois` input."
@@ -133,6 +141,31 @@ class ImportOptions(ImageOptions):
     new_trials: Annotated[bool, Flag(hidden=True)] = Field(
         False, description="The trials are for a trained model: without a split, all are tests."
     )
+
+
+class EstimateOptions(Options):
+    subject: Name | None = Field(None, description="Whom to read from a BIDS folder.")
+    task: Names = Field([], description="The task, or several with commas, if it holds more.")
+    space: Name | None = Field(
+        None, description="One of fMRIPrep's, such as T1w or MNI152NLin6Asym:res-2, if it has more."
+    )
+    tr: Annotated[float | None, Flag(metavar="SECONDS")] = Field(
+        None, gt=0, le=30, description="Time between volumes. Default: the sidecar's and header's."
+    )
+    onset_shift: Annotated[float, Flag(metavar="SECONDS")] = Field(
+        0.0, description="Add this to every onset, as when first volumes were removed."
+    )
+    columns: OwnColumns = {}
+    new_trials: Annotated[bool, Flag(hidden=True)] = Field(
+        False, description="The runs are for a trained model, so their brain masks are widened."
+    )
+
+
+def split_options(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Of options for runs that become a dataset: the estimate's, and then the import's."""
+    own = EstimateOptions.model_fields.keys() - {"columns", "new_trials"}
+    for_estimate = {name: given[name] for name in given.keys() & EstimateOptions.model_fields}
+    return for_estimate, {name: value for name, value in given.items() if name not in own}
 
 
 class DrawOptions(Options):

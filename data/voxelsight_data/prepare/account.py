@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from voxelsight.schemas.summaries.quality import ResponseQuality
 from voxelsight.schemas.wording import counted, some
 
 
@@ -14,6 +15,9 @@ class Account:
     voxels: dict[str, list[int]] = field(default_factory=dict)  # the dropped voxels' ids, likewise
     split_lists: list[str] = field(default_factory=list)  # arrays named as lists of one side
     sessions: int = 0  # whether or not they are to be corrected
+    warnings: list[str] = field(default_factory=list)
+    estimate_records: list[str] = field(default_factory=list)  # as found in the files' headers
+    quality: ResponseQuality | None = None  # of the estimate that the responses came from
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:

@@ -24,6 +24,7 @@ from voxelsight_data.prepare.account import Account
 from voxelsight_data.prepare.cleaning import Cleaned, write_responses
 from voxelsight_data.prepare.conditions import read_categories, read_conditions
 from voxelsight_data.prepare.contents import Contents, Uploads, read_uploads
+from voxelsight_data.prepare.estimates import choose_voxels
 from voxelsight_data.prepare.listing import FILE_NAMES, list_trials
 from voxelsight_data.prepare.matcher import Listing, Matcher
 from voxelsight_data.prepare.onsets import read_onsets
@@ -211,6 +212,7 @@ def import_dataset(
     """Write a Dataset's files in `folder`. The scratch's account tells what was done."""
     account, contents = scratch.account, read_uploads(uploads, options, scratch)
     recording = masks.apply(contents.recording, uploads.mask, uploads.rois, options, scratch)
+    recording = choose_voxels(recording, bool(uploads.mask), options, account)
     pictures = contents.pictures
     listing = list_trials(
         contents.table, Matcher(recording, pictures, contents.typed, options, account)

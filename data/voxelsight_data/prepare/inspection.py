@@ -15,6 +15,7 @@ from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.duplicates import duplicates_across
 from voxelsight_data.io.arrays import NpyFile
 from voxelsight_data.prepare.account import Account
+from voxelsight_data.prepare.estimates import reliability
 from voxelsight_data.prepare.evidence import (
     CHECK_TRIALS,
     CHECK_VOXELS,
@@ -125,6 +126,10 @@ def summarise(folder: Path, account: Account, simulated: bool = False) -> Datase
     counts = Counter(trials.split)
     repeats = Counter(s for s in trials.stimulus if s != NO_IMAGE).values()
     thumbnails = read_thumbnails(folder)
+    warnings = check_pairing(folder, dataset, thumbnails) + _check_duplicates(trials, thumbnails)
+    quality = account.quality
+    if quality:
+        quality = quality.model_copy(update={"reliability": reliability(dataset)})
     return DatasetSummary(
         simulated=simulated,
         trials=len(trials.split),
@@ -156,5 +161,6 @@ def summarise(folder: Path, account: Account, simulated: bool = False) -> Datase
         dropped_voxels={cause: ids[:LISTED] for cause, ids in voxels.items()},
         unused=account.unused,
         notes=account.notes,
-        warnings=check_pairing(folder, dataset, thumbnails) + _check_duplicates(trials, thumbnails),
+        warnings=account.warnings + warnings,
+        quality=quality,
     )

@@ -2,10 +2,11 @@
 
 from voxelsight.planning.catalogue.step import Slot, Step
 from voxelsight.schemas import options as o
-from voxelsight.schemas.summaries.data import DatasetSummary, ImageSetSummary
+from voxelsight.schemas.summaries.data import DatasetSummary, EstimateSummary, ImageSetSummary
 
 FILES = Slot(("file",), many=True)
 SOME_FILES = Slot(("file",), required=False, many=True)
+MASK = Slot(("file",), required=False)
 
 DATA_STEPS = {
     "import-dataset": Step(
@@ -16,12 +17,34 @@ DATA_STEPS = {
             "files": FILES,
             "images": SOME_FILES,
             "trials": SOME_FILES,
-            "mask": Slot(("file",), required=False),
+            "mask": MASK,
             "rois": SOME_FILES,
         },
         DatasetSummary,
         queue="short",
         version=3,
+        format=2,
+    ),
+    "estimate-responses": Step(
+        "estimate",
+        "voxelsight_data.timeseries.step:estimate",
+        o.EstimateOptions,
+        {"files": FILES, "trials": SOME_FILES, "confounds": SOME_FILES, "mask": MASK},
+        EstimateSummary,
+        queue="short",
+    ),
+    "import-estimate": Step(
+        "dataset",
+        "voxelsight_data.steps:import_estimate",
+        o.ImportOptions,
+        {
+            "estimate": Slot(("estimate-responses",)),
+            "images": SOME_FILES,
+            "mask": MASK,
+            "rois": SOME_FILES,
+        },
+        DatasetSummary,
+        queue="short",
         format=2,
     ),
     "import-images": Step(

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 
 from voxelsight.schemas.summaries import StepSummary
+from voxelsight.schemas.summaries.quality import ResponseQuality
 
 
 def _is_absent(value: object) -> bool:
@@ -62,4 +63,17 @@ class DatasetSummary(ImportSummary):
     dropped_rows: dict[str, list[int]] = Field({}, description="The first of them, by cause.")
     dropped_voxels: dict[str, list[int]] = Field({}, description="The first of them, by cause.")
     notes: list[str] = Field(description="What the import inferred.")
+    warnings: list[str]
+    quality: ResponseQuality | None = Field(
+        None, exclude_if=_is_absent, description="Of responses that were estimated from runs."
+    )
+
+
+class EstimateSummary(ImportSummary):
+    """Of the responses that were estimated from one subject's runs."""
+
+    trials: int
+    betas: list[str] = Field(description="The files of responses: one, or one for each hemisphere.")
+    quality: ResponseQuality
+    notes: list[str] = Field(description="What the estimate inferred.")
     warnings: list[str]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from voxelsight_data.io.sources import Source
 freesurfer: Any = nibabel.freesurfer  # it has no annotations
 KINDS = ("nifti", "gifti", "mgh", "annot")
 FRAMES = {0: "", 1: "scanner", 2: "aligned"}  # by a NIfTI header's code; the others are templates
+RECORD_KEY = "voxelsight-estimate"  # what an `EstimateRecord` goes by in a header
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Maps:
     layout: str = ""  # which of a CIFTI file's brain points these are
     frame: str = ""  # as `Grid` has it
     names: tuple[str, ...] = ()  # of each map, where the file gives them
+    header: Any = None  # nibabel's, or a GIFTI file's metadata
 
 
 def is_second_half(source: Source) -> bool:
@@ -117,7 +120,12 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
             )
         names = tuple(array.meta.get("Name", "") for array in image.darrays)
         values = np.column_stack([array.data for array in image.darrays])
-        return Maps(Lazy(values), labels=image.labeltable.get_labels_as_dict(), names=names)
+        return Maps(
+            Lazy(values),
+            labels=image.labeltable.get_labels_as_dict(),
+            names=names,
+            header=image.meta,
+        )
     if isinstance(image, nibabel.Cifti2Image):
         maps, points = image.header.get_axis(0), image.header.get_axis(1)
         labels = (
@@ -129,7 +137,13 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
         structures = np.frombuffer(" ".join(points.name).encode(), np.uint8)
         places = [points.vertex, points.voxel.ravel()] if hasattr(points, "vertex") else []
         layout = pixel_hash(np.concatenate([structures, *places]))[:6]
-        return Maps(Lazy(image.dataobj, reverse=True), labels=labels, layout=layout, names=names)
+        return Maps(
+            Lazy(image.dataobj, reverse=True),
+            labels=labels,
+            layout=layout,
+            names=names,
+            header=image.header,
+        )
     sizes = tuple(map(int, image.shape))
     volume, series = sizes[:3], sizes[3:]  # AFNI writes (x, y, z, 1, maps)
     if (
@@ -146,21 +160,44 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
     data = image.dataobj if shape == image.shape else image.dataobj.reshape(shape)
     description = "" if source.kind == "mgh" else text(image.header["descrip"].item())
     names = (description,) if spm.DERIVED.match(description) else afni.brick_labels(image.header)
-    return Maps(Lazy(data), None if is_surface else image.affine, frame=_frame(image), names=names)
+    return Maps(
+        Lazy(data),
+        None if is_surface else image.affine,
+        frame=_frame(image),
+        names=names,
+        header=image.header,
+    )
 
 
-def read(source: Source, beside: list[Source], scratch: Scratch) -> Recording:
-    maps = read_maps(source, beside, scratch)
+def _estimate_record(header: Any) -> str | None:
+    if isinstance(header, nibabel.Cifti2Header):
+        header = header.matrix.metadata
+    if isinstance(header, Mapping):
+        return header.get(RECORD_KEY)
+    for extension in getattr(header, "extensions", []):
+        if extension.content.startswith(RECORD_KEY.encode()):
+            return str(extension.content.decode().removeprefix(RECORD_KEY))
+    return None
+
+
+def as_recording(name: str, maps: Maps) -> Recording:
+    """With each map as a trial."""
     axis = len(maps.values.shape) - 1
     names = maps.names if len(maps.names) == maps.values.shape[axis] else ()
-    recording = from_arrays(
-        source.name, [maps.values], axis, maps.affine, scale_of(source.name, maps.values)
-    )
+    recording = from_arrays(name, [maps.values], axis, maps.affine, scale_of(name, maps.values))
     return replace(
         recording,
-        blocks=afni.coefficients(replace(recording.blocks[0], labels=names), scratch.account),
+        blocks=[replace(recording.blocks[0], labels=names)],
         grid=recording.grid and replace(recording.grid, frame=maps.frame),
         raw=True,
         layout=maps.layout,
         space=f"{recording.space} at {maps.layout}" if maps.layout else recording.space,
     )
+
+
+def read(source: Source, beside: list[Source], scratch: Scratch) -> Recording:
+    maps = read_maps(source, beside, scratch)
+    if record := _estimate_record(maps.header):
+        scratch.account.estimate_records.append(record)
+    recording = as_recording(source.name, maps)
+    return replace(recording, blocks=afni.coefficients(recording.blocks[0], scratch.account))

@@ -1,0 +1,1 @@
+"""Which files of a BIDS folder belong to a subject's runs. Client and workers both ask."""
