@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from voxelsight_data.dataset import Array
-from voxelsight_data.timeseries.design import CANONICAL, Design
+from voxelsight_data.timeseries.design import ONLY_CANONICAL, Design
 from voxelsight_data.timeseries.noise import Noise
 from voxelsight_data.timeseries.responses import Alignment
 from voxelsight_data.timeseries.staging import StagedRun, cosines
@@ -15,7 +15,8 @@ from voxelsight_data.timeseries.staging import StagedRun, cosines
 SHIFTS = np.arange(-24.0, 25.0)  # seconds
 UNSHIFTED = len(SHIFTS) // 2
 TOLERATED = 3.0  # seconds: healthy responses peak up to this far from the canonical shape's
-CLEAR = 4.5  # the z that the best voxels, or a run's weighted mean, must reach
+# The z that the best voxels must reach, and a run's weighted mean. Chance gives some 4.5 and 3.
+CLEAR, CLEAR_IN_RUN = 5.5, 4.5
 BAND = 21  # coefficients over which a voxel's noise is taken to be equally strong
 
 
@@ -24,7 +25,7 @@ class ShiftedTrials:
 
     def __init__(self, run: StagedRun, design: Design, noise: Noise) -> None:
         fine = np.arange(run.times[0] + SHIFTS[0], run.times[-1] + SHIFTS[-1] + 0.25, 0.25)
-        course = design.regressors(run.events, fine, np.array([CANONICAL]))[0] @ run.events.is_trial
+        course = design.regressors(run.events, fine, ONLY_CANONICAL)[0] @ run.events.is_trial
         shifted = np.interp(run.times - SHIFTS[:, None], fine, course)
         self.noise = noise
         self.regressors = noise.whiten(cosines(shifted, 1)).astype(np.float32)
@@ -49,7 +50,8 @@ def _peak(fit: Array) -> float:
     if best in (0, len(fit) - 1):
         return float(SHIFTS[best])
     before, top, after = fit[best - 1 : best + 2]
-    return round(float(SHIFTS[best] + (after - before) / (4 * top - 2 * before - 2 * after)), 1)
+    offset = (after - before) / (4 * top - 2 * before - 2 * after)
+    return round(float(SHIFTS[best] + offset), 1) or 0.0  # never -0.0
 
 
 class ShiftScan:
@@ -99,7 +101,7 @@ def run_alignment(course: Array, trials: ShiftedTrials) -> Alignment:
     """From the run's mean over the voxels that respond in the other runs."""
     products, variances = trials.scores(course[None] / (np.abs(course).max() + 1e-30))
     z = (products / np.sqrt(variances + 1e-30))[0].clip(0)
-    if z.max() < CLEAR:
+    if z.max() < CLEAR_IN_RUN:
         return Alignment(None, False)
     shift, near = _peak(z), np.abs(SHIFTS) <= 1
     if abs(shift) >= TOLERATED and z.max() ** 2 < 1.2 * z[near].max() ** 2 + 9:

@@ -16,8 +16,7 @@ MOST_KINDS = 3  # of events that are not trials; rarer kinds share the last mean
 # of the canonical shape's.
 DELAYS = np.tile([2.75, 3.5, 4.25, 5.0, 5.75, 6.5, 7.25, 8.25], 2)
 WIDTHS = np.repeat([1.0, 0.75], 8)
-CANONICAL = 3
-ALL_SHAPES = np.arange(len(DELAYS))
+ALL_SHAPES, ONLY_CANONICAL = np.arange(len(DELAYS)), np.array([3])
 
 
 @cache
@@ -32,6 +31,13 @@ def shapes() -> Array:
     delays, widths = DELAYS[:, None], WIDTHS[:, None]
     curves = gamma(delays, 2.45 * widths) - 0.1 * gamma(delays + 10 * widths, 4 * widths)
     return np.asarray(curves / curves.max(1, keepdims=True))
+
+
+def midway(events: Events) -> Events:
+    """Events halfway between these, with the first and last, so that both span the same time."""
+    order = np.argsort(events.onsets)
+    before, after = np.r_[order[0], order], np.r_[order, order[-1]]
+    return Events.of((events.onsets[before] + events.onsets[after]) / 2, events.durations[before])
 
 
 @dataclass(frozen=True)

@@ -6,28 +6,22 @@ voxels at a time: for the noise pool, the noise spectra, the shapes and spreads,
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.dataset import Array
-from voxelsight_data.timeseries import selection
 from voxelsight_data.timeseries.alignment import ShiftedTrials, ShiftScan, run_alignment
 from voxelsight_data.timeseries.choices import Choices, Prior, choose_spectra, over_spreads
-from voxelsight_data.timeseries.design import ALL_SHAPES, CANONICAL, Design
+from voxelsight_data.timeseries.design import ALL_SHAPES, ONLY_CANONICAL, Design, midway
 from voxelsight_data.timeseries.evidence import Decomposition, Evidence
-from voxelsight_data.timeseries.noise import (
-    SPECTRA,
-    Noise,
-    Nuisance,
-    find_nuisance,
-    library_spectrum,
-    typical_spectrum,
-)
+from voxelsight_data.timeseries.noise import SPECTRA, Noise, library_spectrum
+from voxelsight_data.timeseries.nuisance import Nuisance, all_shared, find_nuisance
 from voxelsight_data.timeseries.responses import Alignment, Quality, Responses
 from voxelsight_data.timeseries.run import Run
+from voxelsight_data.timeseries.selection import select
 from voxelsight_data.timeseries.staging import BLOCK, StagedRun, cosines, stage
 
 Progress = Callable[[float, str], None]
@@ -89,6 +83,7 @@ class Session:
         self.means = 1 + len(self.design.kinds)
         self.varies = np.logical_or.reduce([run.varies for run in self.runs])
         self.level = float(np.median([run.level for run in self.runs])) + 1e-30
+        self.sample = _sample(self.varies)
         self.nuisance: dict[Path, Nuisance] = {}
 
     def _each(self, doing: str) -> Iterator[StagedRun]:
@@ -99,7 +94,7 @@ class Session:
     def _noise(self, run: StagedRun, spectrum: Array) -> Noise:
         """A run that is noisier than the others counts for less."""
         loudness = float(np.clip(run.level / self.level, 0.1, 100))
-        columns = self.nuisance[run.path].columns if self.nuisance else run.drift[:, :0]
+        columns = self.nuisance[run.path].columns
         return Noise.of(spectrum * loudness, run.drift, columns * np.sqrt(loudness))
 
     def _shifted(self, run: StagedRun) -> ShiftedTrials:
@@ -112,26 +107,30 @@ class Session:
         noise = self._noise(run, library_spectrum(spectrum, run))
         return Decomposition.of(regressors, self.design.membership(run.events), noise)
 
-    def noise_pool(self) -> Array:
-        """Marks (voxels,) for those that one regressor for all trials explains least."""
-        scan = ShiftScan(len(self.varies))
+    def strength(self) -> Array:
+        """The |z| of one regressor for all trials, in each voxel of the sample."""
+        scan = ShiftScan(self.sample.sum())
         for run in self._each("finding voxels that do not respond"):
-            noise = self._noise(run, typical_spectrum(run.rows(_sample(run.varies))))
-            trials = ShiftedTrials(run, self.design, noise)
-            for voxels, rows in run.blocks():
-                scan.add(voxels, rows, trials)
+            rows = run.rows(self.sample)
+            self.nuisance[run.path] = all_shared(run, rows[run.varies[self.sample]])
+            scan.add(slice(None), rows, self._shifted(run))
         scan.finish()
-        strength = scan.strength()
-        return np.asarray(strength <= np.clip(np.median(strength[self.varies]), 1.5, 2.5))
+        return scan.strength()
 
-    def model_noise(self, pool: Array) -> tuple[Array, ShiftScan]:
+    def _find_nuisance(self, run: StagedRun, strength: Array, regressors: Array) -> None:
+        decoys = self._regressors(replace(run, events=midway(run.events)), ONLY_CANONICAL)[0]
+        rows, own = run.rows(self.sample & run.varies), strength[run.varies[self.sample]]
+        spectrum = self.nuisance[run.path].spectrum
+        self.nuisance[run.path] = find_nuisance(run, spectrum, rows, own, regressors, decoys)
+
+    def model_noise(self, strength: Array) -> tuple[Array, ShiftScan]:
         """Find each run's nuisance. Returns each voxel's spectrum, and its fit at each shift."""
-        scan = ShiftScan(len(pool))
-        evidence = [Evidence(len(pool), 1, self.means) for _ in SPECTRA]
+        scan = ShiftScan(len(self.varies))
+        evidence = [Evidence(len(self.varies), 1, self.means) for _ in SPECTRA]
         for run in self._each("modelling the noise"):
-            sample = _sample(run.varies)
-            self.nuisance[run.path] = find_nuisance(run, run.rows(sample), pool[sample])
-            regressors, trials = self._regressors(run, np.array([CANONICAL])), self._shifted(run)
+            regressors = self._regressors(run, ONLY_CANONICAL)
+            self._find_nuisance(run, strength, regressors[0])
+            trials = self._shifted(run)
             for spectrum, sums in enumerate(evidence):
                 sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
             for voxels, rows in run.blocks():
@@ -141,9 +140,12 @@ class Session:
                     sums.add(voxels, rows, squares)
         scan.finish()
         likelihood = np.hstack(
-            [[over_spreads(sums.fit(span)) for sums in evidence] for span in _spans(len(pool))]
+            [
+                [over_spreads(sums.fit(span)) for sums in evidence]
+                for span in _spans(len(self.varies))
+            ]
         )
-        spectra = np.full(len(pool), -1)
+        spectra = np.full(len(self.varies), -1)
         spectra[self.varies] = choose_spectra(likelihood[:, self.varies])
         return spectra, scan
 
@@ -166,8 +168,7 @@ class Session:
                     if (own := rows[spectra[voxels] == spectrum]).size:
                         sums.add(slice(start, stop), own, np.square(own))
             alignments.append(run_alignment(course, trials))
-        sample = _sample(self.varies)
-        prior = Prior.learn([sums.fit(sample[members[s]]) for s, sums in evidence.items()])
+        prior = Prior.learn([sums.fit(self.sample[members[s]]) for s, sums in evidence.items()])
         choices = Choices.empty(len(spectra), self.means)
         for spectrum, sums in evidence.items():
             for span in _spans(len(members[spectrum])):
@@ -226,7 +227,7 @@ def estimate_responses(
         raise InputError("None of the events is a trial, so there is no response to estimate.")
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         session = Session(_stage_all(runs, Path(folder), progress), progress)
-        spectra, scan = session.model_noise(session.noise_pool())
+        spectra, scan = session.model_noise(session.strength())
         choices, alignments = session.choose(spectra, scan)
         values = _collect(session.responses(spectra, choices), (sum(counts), len(spectra)), out)
     overall = scan.alignment()
@@ -234,12 +235,12 @@ def estimate_responses(
     for index, run, own in zip(np.flatnonzero(counts), session.runs, alignments, strict=True):
         run_alignments[index] = own if len(session.runs) > 1 else overall
         components[index] = session.nuisance[run.path].components
-    responding = selection.responding(choices, session.varies)
+    responding, kept = select(choices, session.varies)
     quality = Quality(
         variance_explained=choices.explained.astype(np.float32),
         delay=np.where(responding, choices.delay, np.nan).astype(np.float32),
         responding=responding,
-        kept=selection.kept(choices, session.varies, responding),
+        kept=kept,
         alignment=overall,
         run_alignments=run_alignments,
         components=components,

@@ -21,9 +21,6 @@ SPECTRA = [
     (0.0, 1.0), (0.1, 1.0), (0.2, 1.0), (0.32, 1.0), (0.45, 1.0), (0.6, 1.0), (0.8, 1.0),
     (0.02, 1.0), (0.6, 0.35), (0.75, 0.6),
 ]  # fmt: skip
-FEWEST_IN_POOL = 40  # voxels; with fewer, there are no components
-MOST_COMPONENTS = 20
-CAUTION = 4.0  # some voxels carry a nuisance far more strongly than the average voxel does
 
 
 def autoregressive(correlation: float, length: int) -> Array:
@@ -83,65 +80,3 @@ class Noise:
         shared = rows @ (self.basis * self.weights[:, None] * self.removed**0.5).astype(np.float32)
         total = squares @ np.square(self.weights, dtype=np.float32)
         return np.asarray(total - np.einsum("vc,vc->v", shared, shared))
-
-
-@dataclass(frozen=True)
-class Nuisance:
-    columns: Array  # (coefficients, columns), in units of a voxel's own noise
-    components: int  # how many of them came from the data
-    spectrum: Array  # of what they leave in a typical voxel
-
-
-def _without(rows: Array, basis: Array) -> Array:
-    basis = basis.astype(rows.dtype)
-    return np.asarray(rows - rows @ basis @ basis.T)
-
-
-def _unit(rows: Array, residuals: Array, freedom: int) -> Array:
-    """`rows`, each in units of its residuals' standard deviation."""
-    energy = np.square(residuals).sum(1) + 1e-6 * np.square(rows).sum(1) + 1e-30
-    return np.asarray(rows / np.sqrt(energy / freedom)[:, None])
-
-
-def _components(pool: Array, freedom: int) -> Array:
-    """The whitened pool's principal components that independent voxels would not have."""
-    pool = _unit(pool, pool, freedom)
-    values, vectors = np.linalg.eigh((pool.T @ pool).astype(float) / len(pool))
-    values, vectors = values[::-1], vectors[:, ::-1]
-    edge = 1.1 * (1 + np.sqrt(freedom / len(pool))) ** 2  # Marchenko and Pastur's, with a margin
-    count, most = 0, min(MOST_COMPONENTS, freedom // 4, len(pool) // 4)
-    while count < most and values[count] > edge * values[count:].sum() / (freedom - count):
-        count += 1
-    return np.asarray(vectors[:, :count])
-
-
-def _sized(basis: Array, voxels: Array, residuals: Array, freedom: int) -> Array:
-    """Columns within `basis` whose outer product is the voxels' excess covariance there."""
-    loadings = _unit(voxels, residuals, freedom) @ basis
-    values, vectors = np.linalg.eigh(loadings.T @ loadings / len(voxels))
-    chance = (1 + np.sqrt(basis.shape[1] / len(voxels))) ** 2
-    strong = values > chance
-    return np.asarray(basis @ vectors[:, strong] * np.sqrt(CAUTION * (values[strong] - 1)))
-
-
-def find_nuisance(run: StagedRun, sample: Array, in_pool: Array) -> Nuisance:
-    """From a `sample` (voxels, coefficients), of which `in_pool` marks those that respond least."""
-    spectrum, components = typical_spectrum(sample), run.drift[:, :0]
-    if in_pool.sum() >= FEWEST_IN_POOL:
-        # Shared noise is slow, and so hides in the spectrum until it has been taken out once.
-        pool = sample[in_pool]
-        spectrum = typical_spectrum(_without(pool, _components(pool, run.freedom)[:, :5]))
-    noise = Noise.of(spectrum, run.drift)
-    voxels = noise.whiten(sample)
-    if in_pool.sum() >= FEWEST_IN_POOL:
-        components = _components(voxels[in_pool], run.freedom)
-    left = _without(noise.whiten(run.confounds.T), components).T
-    directions, sizes, _ = np.linalg.svd(left, full_matrices=False)
-    distinct = sizes > 1e-4 * np.sqrt(len(spectrum))  # each confound has unit variance
-    confounds = directions[:, distinct][:, : (run.freedom - components.shape[1]) // 2]
-    residuals = _without(voxels, np.hstack([components, confounds]))
-    freedom = run.freedom - components.shape[1] - confounds.shape[1]
-    columns = [_sized(confounds, voxels, residuals, freedom)]
-    if components.size:
-        columns.append(_sized(components, voxels[in_pool], residuals[in_pool], freedom))
-    return Nuisance(np.hstack(columns) / noise.weights[:, None], components.shape[1], spectrum)

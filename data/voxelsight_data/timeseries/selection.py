@@ -1,32 +1,36 @@
 """Which voxels respond to the trials, whatever the trials showed."""
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from voxelsight_data.dataset import Array
 from voxelsight_data.timeseries.choices import Choices
 
-FALSE_DISCOVERIES = 0.05
-FEWEST_RESPONDING, FALLBACK, MOST_KEPT = 50, 500, 20_000
+# False discovery rates. A decoder loses more by a missing voxel than by a silent one.
+RESPONDING, KEPT = 0.05, 0.25
+FEWEST, FALLBACK, MOST = 50, 500, 20_000  # voxels
 
 
-def responding(choices: Choices, varies: Array) -> Array:
-    """Voxels with a mean response, or whose trials differ far more than other voxels' do."""
-    found = np.zeros(len(varies), bool)
-    p_values = special.erfc(np.abs(choices.z[varies]) / np.sqrt(2))
-    found[varies] = stats.false_discovery_control(p_values) < FALSE_DISCOVERIES
-    # Slow noise also makes trials differ, so the voxels without a mean response set the bar.
-    if (others := np.sqrt(2 * choices.varying[varies & ~found].clip(0))).size:
-        low, middle = np.quantile(others, [0.16, 0.5])
-        bar = middle + 4 * max(middle - low, 1)
-        found |= varies & (2 * choices.varying > bar**2)
-    return found
+def _statistic(choices: Choices, varies: Array) -> Array:
+    """About chi-squared (voxels,): for a mean response, and for trials that differ."""
+    differing = np.sqrt(2 * choices.varying.clip(0))
+    # Slow noise also makes trials differ, so the voxels with the least mean response set the bar.
+    quiet = varies & (np.abs(choices.z) <= np.quantile(np.abs(choices.z[varies]), 0.25))
+    low, middle = np.quantile(differing[quiet], [0.16, 0.5])
+    beyond = (differing - middle).clip(0) / max(middle - low, 1)
+    return np.asarray(np.where(varies, choices.z**2 + beyond**2, -1))
 
 
-def kept(choices: Choices, varies: Array, found: Array) -> Array:
-    """The voxels that respond, or the strongest of them. If hardly any do, the likeliest."""
-    count = min(found.sum(), MOST_KEPT) if found.sum() >= FEWEST_RESPONDING else FALLBACK
-    strength = choices.z**2 + np.sqrt(2 * choices.varying.clip(0))
-    chosen = np.zeros(len(varies), bool)
-    chosen[np.lexsort((strength, found, varies))[-count:]] = True
-    return np.asarray(chosen & varies)
+def select(choices: Choices, varies: Array) -> tuple[Array, Array]:
+    """Marks (voxels,) for those that respond, and for those to decode from.
+
+    If hardly any respond, the likeliest are kept, so that a report can still say so.
+    """
+    statistic = _statistic(choices, varies)
+    p_values = (stats.chi2.sf(statistic, 1) + stats.chi2.sf(statistic, 2)) / 2
+    rates = np.ones(len(varies))
+    rates[varies] = stats.false_discovery_control(p_values[varies])
+    count = int((rates < KEPT).sum())
+    kept = np.zeros(len(varies), bool)
+    kept[np.argsort(statistic)[-(min(count, MOST) if count >= FEWEST else FALLBACK) :]] = True
+    return rates < RESPONDING, kept & varies
