@@ -8,7 +8,7 @@ from voxelsight_data.timeseries.choices import Choices
 
 # False discovery rates. A decoder loses more by a missing voxel than by a silent one.
 RESPONDING, KEPT = 0.05, 0.25
-FEWEST, FALLBACK, MOST = 50, 500, 20_000  # voxels
+FEWEST_RESPONDING, FALLBACK, MOST = 50, 500, 20_000  # voxels
 
 
 def _statistic(choices: Choices, varies: Array) -> Array:
@@ -32,5 +32,7 @@ def select(choices: Choices, varies: Array) -> tuple[Array, Array]:
     rates[varies] = stats.false_discovery_control(p_values[varies])
     count = int((rates < KEPT).sum())
     kept = np.zeros(len(varies), bool)
-    kept[np.argsort(statistic)[-(min(count, MOST) if count >= FEWEST else FALLBACK) :]] = True
+    kept[
+        np.argsort(statistic)[-(min(count, MOST) if count >= FEWEST_RESPONDING else FALLBACK) :]
+    ] = True
     return rates < RESPONDING, kept & varies
