@@ -41,7 +41,7 @@ def _source(client: Client, entry: Any, folder: Path, images: bool) -> str:
             paths = {
                 name: located(value)
                 for name, value in rest.items()
-                if name in ("images", "trials", "mask", "rois")
+                if name in ("images", "trials", "mask", "rois", "derivatives", "confounds")
             }
             flags: dict[Any, Any] = rest | paths
             return client.dataset(located(files), **flags).id

@@ -9,12 +9,12 @@ from urllib.parse import quote
 
 import httpx
 
-from voxelsight.http import downloads, folders, uploads
+from voxelsight.http import downloads, folders, time_series, uploads
 from voxelsight.http.connection import Busy, Connection
 from voxelsight.http.progress import Notices, job_bars, transfer_bar
 from voxelsight.http.results import Comparison, Result
 from voxelsight.http.uploads import Data
-from voxelsight.paths import with_folders
+from voxelsight.paths import as_list, means_time_series, with_folders
 from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, STEPS, STUDIES
 from voxelsight.schemas.errors import InputError, JobFailed, VoxelsightError
 from voxelsight.schemas.model_export import MANIFEST
@@ -36,10 +36,6 @@ def route(collection: str, ref: Ref, rest: str = "") -> str:
     if segment in (".", ".."):  # which would be taken for a step along the path
         segment = segment.replace(".", "%2E")
     return f"/v1/{collection}/{segment}{quote(rest)}"
-
-
-def _many(data: Data) -> list[Data]:
-    return [] if data is None else list(data) if isinstance(data, list | tuple) else [data]
 
 
 class Client:
@@ -78,7 +74,7 @@ class Client:
             return uploads.upload(self.connection, path, bar, folder)
 
     def _upload_all(self, data: Data, role: str) -> list[str]:
-        placed = with_folders(_many(data))
+        placed = with_folders(as_list(data))
         return [self.upload(item, role, folder) for item, folder in placed]
 
     def _workers(self, start: bool = True) -> list[Worker]:
@@ -107,7 +103,7 @@ class Client:
         **more: Any,
     ) -> Job:
         """One step of the catalogue. `more` may give `name`, `seed`, `preset` and `selection`."""
-        ids = {slot: [_id(ref) for ref in _many(refs)] for slot, refs in (inputs or {}).items()}
+        ids = {slot: [_id(ref) for ref in as_list(refs)] for slot, refs in (inputs or {}).items()}
         if (step := STEPS.get(kind)) and step.group and step.queue == "long":
             more["preset"] = self.explain_preset(more.get("preset"))
         return Job(
@@ -185,7 +181,15 @@ class Client:
         name: str | None = None,
         **options: Any,
     ) -> Job:
-        """Import one subject's files or arrays. `options` are those of `import-dataset`."""
+        """Import one subject's files or arrays. `options` are those of `import-dataset`.
+
+        A BIDS folder, or runs with their `tr` or `confounds`, first go through `betas`, and take
+        its keywords too.
+        """
+        if means_time_series(responses, options):
+            return time_series.import_runs(
+                self, responses, images, trials, mask, rois or {}, name, options
+            )
         given = {
             "responses": responses,
             "images": images,
@@ -202,6 +206,20 @@ class Client:
                 "import-dataset", inputs, {"roi_names": list(rois or {}), **options}, name=name
             )
         )
+
+    def betas(
+        self,
+        runs: Data,
+        trials: Data = None,
+        mask: Data = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> Job:
+        """Estimate a response for each trial, from a BIDS folder or from the runs' own files.
+
+        `options` are `derivatives`, `confounds` and those of `estimate-responses`.
+        """
+        return time_series.estimate(self, runs, trials, mask, name, options)
 
     def image_set(self, images: Data, name: str | None = None, **options: Any) -> Job:
         """Import extra images: a folder, an archive, or (images, height, width[, 3])."""
@@ -229,7 +247,7 @@ class Client:
         generator = settings.get("generator")
         settled = {
             "preset": self.explain_preset(settings.get("preset")),
-            "image_sets": list(map(_id, _many(image_sets))),
+            "image_sets": list(map(_id, as_list(image_sets))),
             "generator": generator and _id(generator),
         }
         return Job(**self.request("POST", f"/v1/{collection}", json=settings | settled))
@@ -260,10 +278,12 @@ class Client:
         **settings: Any,
     ) -> Result:
         """From data to a result. For masks and import options, see `dataset` and `experiment`."""
-        dataset = self.dataset(responses, images, trials)
+        which = settings.keys() & {"subject", "task", "space", "derivatives"}
+        of_folder = {name: settings.pop(name) for name in which}
+        dataset = self.dataset(responses, images, trials, **of_folder)
         return self.result(
             self.experiment(
-                dataset, [self.image_set(data) for data in _many(extra_images)], **settings
+                dataset, [self.image_set(data) for data in as_list(extra_images)], **settings
             )
         )
 
@@ -279,7 +299,8 @@ class Client:
         stored = Job(**self.request("GET", route("models", model)))
         summary = stored.summary or {}
         about = summary["summary"] if stored.kind in MODEL_IMPORTS else summary
-        expected = {"space": about.get("space")}
+        # For runs, `space` is one of fMRIPrep's, and their headers leave nothing in doubt.
+        expected = {} if means_time_series(responses, data) else {"space": about.get("space")}
         dataset = self.dataset(responses, new_trials=True, **expected | data)
         pictures = self.submit(
             "reconstruct", {"dataset": dataset, "model": stored}, {"repeats": repeats}
