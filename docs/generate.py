@@ -1,13 +1,19 @@
-"""Writes options.md from the schemas: `python -m docs.generate`."""
+"""Writes options.md and report.schema.json from the schemas: `python -m docs.generate`."""
 
 import json
 from pathlib import Path
 
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
 from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.planning.presets import NAMES, describe
+from voxelsight.schemas.report.experiment import Report
+from voxelsight.schemas.report.study import StudyReport
 from voxelsight_store.settings import Settings
 
 PAGE = Path(__file__).with_name("options.md")
+SCHEMA = Path(__file__).with_name("report.schema.json")
 INTRODUCTION = """# Options
 
 `python -m docs.generate` writes this page from the schemas.
@@ -78,5 +84,18 @@ def page() -> str:
     return "\n".join([INTRODUCTION, *tables])
 
 
+def report_schema() -> str:
+    """The JSON Schema of report.json, an experiment's or a study's."""
+    about = {
+        "$schema": GenerateJsonSchema.schema_dialect,
+        "title": "report.json",
+        "description": f"Voxelsight's report on an experiment, in format {STEPS['report'].format}, "
+        f"or on a study, in format {STEPS['compare'].format}.",
+    }
+    schema = TypeAdapter(Report | StudyReport).json_schema(mode="serialization")
+    return json.dumps(about | schema, indent=1) + "\n"
+
+
 if __name__ == "__main__":
     PAGE.write_text(page())
+    SCHEMA.write_text(report_schema())

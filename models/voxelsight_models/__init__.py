@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from voxelsight_models.encoding.model import EncodingModel as EncodingModel
+    from voxelsight_models.evaluation.arrays import evaluate as evaluate
     from voxelsight_models.methods.bvrm.method import GanBvrm as GanBvrm
     from voxelsight_models.methods.custom import CustomMethod as CustomMethod
     from voxelsight_models.methods.hsgan.generator import HsGanGenerator as HsGanGenerator
@@ -20,6 +21,7 @@ _MODULES = {
     "HsGanGenerator": "methods.hsgan.generator",
     "Hybrid": "methods.hybrid.method",
     "Ridge": "methods.ridge",
+    "evaluate": "evaluation.arrays",
 }
 __all__ = [*_MODULES]
 

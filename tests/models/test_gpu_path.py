@@ -17,7 +17,7 @@ from voxelsight_models.pretrained import weights
 from voxelsight_models.priors import biggan
 from voxelsight_models.storage import load_tensors
 from voxelsight_models.training import compute
-from voxelsight_models.training.compute import best_compute, exact_compute
+from voxelsight_models.training.compute import best_compute
 from voxelsight_models.training.devices import Proof
 from voxelsight_models.training.fallbacks import Watch, watching
 from voxelsight_models.training.optimiser_step import COMPILER, GRAPH, Stepper, Training
@@ -112,7 +112,7 @@ def test_fp32_is_never_tf32_on_a_gpu(monkeypatch):
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     cudnn.allow_tf32 = matmul.allow_tf32 = True
     with pretend_gpu(monkeypatch, True, GIB):
-        exact_compute()
+        best_compute()
     assert (cudnn.conv.fp32_precision, matmul.fp32_precision) == ("ieee", "ieee")
     assert (cudnn.allow_tf32, matmul.allow_tf32) == (False, False)  # which the compiler reads
 

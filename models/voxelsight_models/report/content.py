@@ -20,13 +20,7 @@ from voxelsight.schemas.report.experiment import (
     Versions,
 )
 from voxelsight.schemas.report.findings import MethodFindings
-from voxelsight.schemas.selection import (
-    ENCODER_STIMULI,
-    NO_IMAGE,
-    Selection,
-    TrialSplit,
-    stimuli_by_split,
-)
+from voxelsight.schemas.selection import ENCODER_STIMULI, NO_IMAGE
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.models import FitSummary
 from voxelsight.schemas.summaries.results import (
@@ -36,10 +30,10 @@ from voxelsight.schemas.summaries.results import (
     UnscoredBrief,
     summaries_of,
 )
-from voxelsight_data.dataset import Dataset
 from voxelsight_models.evaluation.assessment import Assessor, inflation_warnings
 from voxelsight_models.evaluation.controls import Baselines, mean_image
 from voxelsight_models.evaluation.reliability import reliability
+from voxelsight_models.image_pool import ImagePool
 from voxelsight_models.report import prose
 from voxelsight_models.report.conditions import Conditions, assess_conditions
 from voxelsight_models.results import Reconstructions
@@ -53,30 +47,19 @@ SHUFFLED = "This is a control: the training responses were paired with the wrong
 class ReportInputs:
     """What a report is on: a dataset, and each method's pictures of the same test trials."""
 
-    dataset: Dataset
+    pool: ImagePool  # the dataset, and its split without duplicates of test images in training
     record: DatasetRecord
-    selection: Selection
-    split: TrialSplit  # without the training trials whose image duplicates a test image
     methods: list[Reconstructions]
     ridge: Reconstructions | None  # the baseline, which may also be among `methods`
-
-    @property
-    def training_trials(self) -> list[int]:
-        """With those that validate."""
-        return self.split.train + self.split.validation
-
-    @property
-    def training_stimuli(self) -> list[int]:
-        """Rows of the dataset's images."""
-        return sorted({self.dataset.trials.stimulus[row] for row in self.training_trials})
 
 
 def make_report(
     inputs: ReportInputs, options: ReportOptions, seed: int, compute: Compute, monitor: Monitor
 ) -> Report:
     """Score every method on every condition, and record how its pictures were made."""
-    dataset, trials, split = inputs.dataset, inputs.dataset.trials, inputs.split
-    train, train_stimuli = inputs.training_trials, inputs.training_stimuli
+    pool = inputs.pool
+    dataset, trials, split = pool.dataset, pool.dataset.trials, pool.split
+    train, train_stimuli = split.train + split.validation, pool.training_stimuli
     assessor = Assessor(trials, dataset.images, train, options, seed, compute.exact, monitor)
     ridge_pictures = inputs.ridge.pictures if inputs.ridge else None
     baselines = Baselines(mean_image(dataset.images, train_stimuli), ridge_pictures)
@@ -87,7 +70,6 @@ def make_report(
     methods = {made.method: _method(made, conditions, test_hashes) for made in inputs.methods}
     test = trials.trials_of(sorted(row for target in targets for row in target.rows))
     steps = list({step.key: step for m in inputs.methods for step in m.summary.steps}.values())
-    given_stimuli = stimuli_by_split(trials, inputs.selection)["train"]
     report = Report(
         **dict(first) | {"methods": methods},
         format=STEPS["report"].format,
@@ -95,7 +77,7 @@ def make_report(
         conditions=conditions.findings if len(conditions.findings) > 1 else {},
         targets=targets,
         dataset=inputs.record,
-        selection=SelectionRecord.model_validate(inputs.selection, from_attributes=True),
+        selection=SelectionRecord.model_validate(pool.selection, from_attributes=True),
         split=SplitRecord(
             train=trials.rows_of(split.train),
             validation=trials.rows_of(split.validation),
@@ -103,7 +85,7 @@ def make_report(
         ),
         trained_on_conditions=sorted(set(map(trials.condition_of, train))),
         test_copies_left_out=max(method.test_copies_left_out for method in methods.values()),
-        training_copies_left_out=len(given_stimuli) - len(train_stimuli),
+        training_copies_left_out=len(pool.selected["train"]) - len(train_stimuli),
         reliability=reliability(dataset, test) or reliability(dataset, split.train),
         steps=steps,
         seed=seed,
@@ -143,7 +125,7 @@ def _warnings(inputs: ReportInputs, conditions: Conditions) -> list[str]:
         found.append(SHUFFLED)
     seen = max(made.summary.seen_in_training for made in inputs.methods)
     found += inflation_warnings(seen, conditions.findings.values())
-    if 0 < (trained := len(inputs.training_stimuli)) < ENCODER_STIMULI:
+    if 0 < (trained := len(inputs.pool.training_stimuli)) < ENCODER_STIMULI:
         found.append(
             f"With {trained} training stimuli, bvrm and hybrid run only on request: their encoder "
             f"needs about {ENCODER_STIMULI}."

@@ -10,13 +10,15 @@ from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight.schemas.summaries.models import EncoderSummary
 from voxelsight.schemas.summaries.results import summaries_of
 from voxelsight_data.dataset import Array
+from voxelsight_models.image_pool import thumbnails_in
 from voxelsight_models.report import output
 from voxelsight_models.report.content import ReportInputs
 
 
-def write_report(folder: Path, report: Report, inputs: ReportInputs, thumbnails: Array) -> None:
-    """`thumbnails` (stimuli, resolution, resolution) are those of the dataset's images."""
-    images, shown = inputs.dataset.images, [target.stimulus for target in report.targets]
+def write_report(folder: Path, report: Report, inputs: ReportInputs) -> None:
+    """Write report.json, metrics.csv, grid.png, report.html and each method's pictures."""
+    pool = inputs.pool
+    images, shown = pool.dataset.images, [target.stimulus for target in report.targets]
     gallery: output.Gallery = {}
     if any(stimulus != NO_IMAGE for stimulus in shown):
         gallery["stimulus"] = _pictures_of(images, shown)
@@ -24,7 +26,7 @@ def write_report(folder: Path, report: Report, inputs: ReportInputs, thumbnails:
         gallery[made.method] = list(made.pictures)
         shutil.copytree(made.folder / made.method, folder / made.method)
         shutil.copyfile(made.folder / "reconstructions.npy", folder / f"{made.method}.npy")
-    nearest = _nearest(thumbnails, shown, inputs.training_stimuli)
+    nearest = _nearest(thumbnails_in(pool.datasets[0]), shown, pool.training_stimuli)
     title = "Reconstructions"
     if report.dataset.simulated:
         title += " from a simulated subject"

@@ -6,7 +6,6 @@ from voxelsight.schemas.report.experiment import DatasetRecord
 from voxelsight.schemas.steps import StepContext
 from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight.schemas.summaries.results import ReportSummary
-from voxelsight_models.image_pool import thumbnails_in
 from voxelsight_models.report.content import ReportInputs, make_report, summarise
 from voxelsight_models.report.files import write_report
 from voxelsight_models.results import Reconstructions
@@ -24,7 +23,7 @@ def _require_the_same_trials(every: list[Reconstructions], dataset_key: str) -> 
 
 
 def _open(context: StepContext[ReportOptions]) -> ReportInputs:
-    source, pool = context.one("dataset"), pool_of(context)
+    source = context.one("dataset")
     methods = [Reconstructions.open(made) for made in context.all("reconstructions")]
     baselines = [Reconstructions.open(made) for made in context.all("floor")]
     _require_the_same_trials(methods + baselines, source.key)
@@ -35,10 +34,8 @@ def _open(context: StepContext[ReportOptions]) -> ReportInputs:
         )
     summary = source.summary_as(DatasetSummary)
     return ReportInputs(
-        dataset=pool.dataset,
+        pool=pool_of(context),
         record=DatasetRecord(**dict(summary), id=source.id, name=source.name, key=source.key),
-        selection=context.selection,
-        split=pool.split,
         methods=methods,
         ridge=baselines[0] if baselines else None,
     )
@@ -49,5 +46,5 @@ def report(context: StepContext[ReportOptions]) -> ReportSummary:
     inputs = _open(context)
     content = make_report(inputs, context.options, context.seed, best_compute(), context.monitor)
     context.monitor.progress(1, "writing the report")
-    write_report(context.out, content, inputs, thumbnails_in(context.one("dataset").path))
+    write_report(context.out, content, inputs)
     return summarise(content)

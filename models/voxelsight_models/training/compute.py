@@ -148,11 +148,6 @@ def compute_on(device: Device) -> Compute:
     return best_compute()
 
 
-def exact_compute() -> Compute:
-    """The same device in fp32, for scores and for answers that must not depend on their batch."""
-    return Compute(best_compute().device)
-
-
 def in_even_batches(
     function: Callable[..., Tensor], size: int, *tensors: Tensor
 ) -> Iterator[Tensor]:
