@@ -1,6 +1,7 @@
 """report.json keeps to its published schema."""
 
 import json
+import re
 
 import jsonschema_rs
 import pytest
@@ -75,3 +76,15 @@ def test_only_other_methods_are_set_against_ridge(report):
     methods = read_report(report)["methods"]
     assert [name for name, found in methods.items() if "against_ridge" not in found] == ["ridge"]
     assert read_report(report)["floors"]["ridge to pixels"] == methods["ridge"]["metrics"]
+
+
+def test_the_examples_on_reading_a_report_run(report, subject, tmp_path, monkeypatch, capsys):
+    page = generate.SCHEMA.with_name("reports.md").read_text()
+    as_npz(tmp_path / "subject.npz", Dataset.open(subject.path))
+    (tmp_path / "out").symlink_to(report.path)
+    monkeypatch.chdir(tmp_path)
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, {})
+    low, *table = capsys.readouterr().out.splitlines()
+    assert float(low) == read_report(report)["methods"]["ridge"]["metrics"]["judged_two_way"]["low"]
+    assert "judged two-way" in table[0]
