@@ -22,6 +22,8 @@ async def index() -> FileResponse:
 
 
 @router.get("/static/{name}")
-async def asset(name: Literal["app.js", "api.js", "views.js", "style.css"]) -> FileResponse:
+async def asset(
+    name: Literal["app.js", "api.js", "elements.js", "quality.js", "views.js", "style.css"],
+) -> FileResponse:
     """A script or the style sheet of that page."""
     return FileResponse(STATIC / name)
