@@ -7,7 +7,8 @@ from typing import Any
 from benchmarks.memory import peak_memory, reset_peak_memory
 from voxelsight.planning.catalogue.step import Step
 from voxelsight.planning.plan_runner import PlanRunner
-from voxelsight.schemas.steps import StepContext, Summary
+from voxelsight.schemas.steps import StepContext
+from voxelsight.schemas.summaries import StepSummary
 
 
 class Direct(PlanRunner):
@@ -18,7 +19,7 @@ class Direct(PlanRunner):
         self.seconds: dict[str, float] = {}
         self.memory: dict[str, int] = {}
 
-    def perform(self, step: Step, context: StepContext[Any]) -> Summary:
+    def perform(self, step: Step, context: StepContext[Any]) -> StepSummary:
         reset_peak_memory()
         start, summary = time.perf_counter(), super().perform(step, context)
         self.seconds[context.out.name] = time.perf_counter() - start

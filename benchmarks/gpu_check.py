@@ -86,7 +86,11 @@ def recording(folder: Path) -> int:
         report = runner.experiment(dataset, [extra], [], {}, preset)
     except Stopped:
         return UNFINISHED
-    print(f"Macaque V4, not fMRI, with `{preset}`", *report_lines(report.summary), sep="\n")
+    print(
+        f"Macaque V4, not fMRI, with `{preset}`",
+        *report_lines(report.summary.as_stored()),
+        sep="\n",
+    )
     shutil.copytree(report.path, folder / "report", dirs_exist_ok=True)
     shutil.rmtree(runner.folder)  # so that the next check computes it anew
     print(f"The report is in {folder / 'report'}.")

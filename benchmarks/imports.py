@@ -23,7 +23,7 @@ folder = Path(sys.argv[1])
 direct = Direct(folder / "made")
 names = {"files": "betas.npy", "images": "images.npy", "trials": "trials.csv"}
 made = direct.step("import-dataset", **{slot: [folder / name] for slot, name in names.items()})
-print(f"{made.summary['trials']:,} trials by 15,000 voxels: "
+print(f"{made.summary.trials:,} trials by 15,000 voxels: "
       f"{sum(direct.seconds.values()):.1f} s, {peak_memory() / 2**20:.0f} MiB")
 """
 

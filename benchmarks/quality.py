@@ -26,7 +26,7 @@ def _data(path: str) -> Path:
 
 def _show(title: str, report: Artifact) -> dict[str, Any]:
     content: dict[str, Any] = json.loads((report.path / "report.json").read_text())
-    print(title, *report_lines(report.summary), sep="\n")
+    print(title, *report_lines(report.summary.as_stored()), sep="\n")
     for name, found in content["methods"].items():
         last = found["metrics"]["judged_two_way_last"]["mean"]
         print(
@@ -110,7 +110,10 @@ def miyawaki(folder: Path) -> None:
         subjects={"S1": dataset.id}, methods=["ridge", "hsgan"], options=options, folds=Folds()
     )
     subject = Experiment(dataset.id, Dataset.open(dataset.path).trials, [], None, {}, 0)
-    print(*report_lines(direct.run(plan_study(study, {"S1": subject}, "quick")).summary), sep="\n")
+    print(
+        *report_lines(direct.run(plan_study(study, {"S1": subject}, "quick")).summary.as_stored()),
+        sep="\n",
+    )
     reports = [json.loads(file.read_text()) for file in folder.glob("report-*/report.json")]
     print(
         "The mean training image:",

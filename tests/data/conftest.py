@@ -93,7 +93,7 @@ class Lab:
                 "import-dataset", options | {"roi_names": list(rois or {})}, **inputs
             )
         self.made = made
-        self.summary = made.summary
+        self.summary = made.summary.as_stored()
         return Dataset.open(made.path)
 
 

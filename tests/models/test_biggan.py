@@ -96,6 +96,6 @@ def test_each_trial_searches_its_decoded_categorys_classes(package, direct, tmp_
         direct, direct.step("import-dataset", files=[tmp_path / "d.npz"]), [], "bvrm", options
     )
     assert pictures(made).shape == (2, 32, 32, 3)
-    for stored in direct.made[made.summary["model"]].dependencies["banks"]:
+    for stored in direct.made[made.summary.model].dependencies["banks"]:
         ((codes, _),) = read_bank(stored.path, torch.device("cpu"))
-        assert set(codes[:, -1].tolist()) <= set(classes[stored.options["category"]])
+        assert set(codes[:, -1].tolist()) <= set(classes[stored.options.category])

@@ -27,7 +27,7 @@ def searched(direct, subject, monkeypatch):
     made = reconstruct(
         direct, subject, [], "bvrm", TINY | {"evaluator": "mse", "bank.candidates": 208}
     )
-    method = opened(direct.made[made.summary["model"]])
+    method = opened(direct.made[made.summary.model])
     return method.prior, method.encoder, method.scaling
 
 
@@ -88,7 +88,7 @@ def test_of_very_many_stimuli_only_enough_are_held_out_and_columns_are_capped(
     monkeypatch.setattr(ridge, "ENOUGH_HELD_OUT", 40)
     monkeypatch.setattr(ridge, "MAX_COLUMNS", 60)
     some = direct.step("fit-encoder", options, seed=1, dataset=[subject]).summary
-    assert 0 < abs(some["median_r"] - every["median_r"]) < 0.1
+    assert 0 < abs(some.median_r - every.median_r) < 0.1
 
 
 def test_whitening_removes_shared_noise():
@@ -117,8 +117,8 @@ def test_etecrm_learns_the_early_areas(direct):
     subject = direct.step("simulate", SMALL_SUBJECT | {"train_stimuli": 300})
     options = {"model": "etecrm", "evaluator": "mse", "input_size": 32, "steps": 60, "batch": 32}
     summary = direct.step("fit-encoder", options, dataset=[subject]).summary
-    assert list(summary["regions"]) == ["V1", "V2", "V3"]
-    assert summary["median_r"] > 0.3
+    assert list(summary.regions) == ["V1", "V2", "V3"]
+    assert summary.median_r > 0.3
 
 
 def test_appearance_is_found_from_the_stimuli():
@@ -166,7 +166,7 @@ def test_our_map_gives_each_class_to_one_group():
 def test_refining_brings_the_best_candidate_nearer_to_the_response(direct, subject):
     def distances(steps):
         made = reconstruct(direct, subject, [], "bvrm", TINY | {"refine_steps": steps})
-        encoder = opened(direct.made[made.summary["model"]]).encoder
+        encoder = opened(direct.made[made.summary.model]).encoder
         compute, dataset, scaling = best_compute(), Dataset.open(subject.path), encoder.scaling
         targets = json.loads((made.path / "targets.json").read_text())
         means = torch.stack([scaling.apply(dataset, t["rows"]).mean(0) for t in targets])

@@ -44,9 +44,7 @@ def test_imagined_trials_change_no_picture_or_figure_of_the_seen_ones(reports):
     assert np.array_equal(
         np.load(both.path / "ridge.npy")[:TEST], np.load(alone.path / "ridge.npy")
     )
-    assert (
-        both.summary["methods"]["ridge"]["metrics"] == alone.summary["methods"]["ridge"]["metrics"]
-    )
+    assert both.summary.methods["ridge"].metrics == alone.summary.methods["ridge"].metrics
     assert not read_report(alone)["conditions"]
 
 
@@ -59,7 +57,7 @@ def test_each_condition_has_its_own_verdict_pictures_and_rows(reports):
     assert found == {"seen": (30, "above its controls"), "imagined": (20, "not above its controls")}
     assert {"300_seen.png", "300_imagined.png"} < {f.name for f in (made.path / "ridge").iterdir()}
     assert "Condition: imagined" in (made.path / "report.html").read_text()
-    assert report_lines(made.summary)[2].startswith("ridge (imagined)")
+    assert report_lines(made.summary.as_stored())[2].startswith("ridge (imagined)")
     rows = list(csv.DictReader((made.path / "metrics.csv").read_text().splitlines()))
     repeats = sorted((row["condition"], row["trials"]) for row in rows)
     assert repeats == [("imagined", "2")] * 20 + [("seen", "2")] * 10 + [("seen", "3")] * 20
@@ -73,7 +71,7 @@ def test_reliability_counts_each_stimulus_its_own_repeats_in_one_condition(repor
 
 def test_a_study_keeps_conditions_apart(direct, reports):
     cells = {"cells": [{"subject": "S1", "condition": "all"}]}
-    rows = direct.step("compare", cells, reports=reports[1:]).summary["rows"]
+    rows = direct.step("compare", cells, reports=reports[1:]).summary.as_stored()["rows"]
     assert [(row["method"], row["stimuli"]) for row in rows] == [
         ("ridge", 30),
         ("ridge (imagined)", 20),
@@ -82,8 +80,8 @@ def test_a_study_keeps_conditions_apart(direct, reports):
         {"above its controls": 1},
         {"not above its controls": 1},
     ]
-    own = reports[1].summary["conditions"]["imagined"]["ridge"]["metrics"]["mse"]
-    assert rows[1]["metrics"]["mse"]["mean"] == pytest.approx(own["mean"])
+    own = reports[1].summary.conditions["imagined"]["ridge"].metrics["mse"]
+    assert rows[1]["metrics"]["mse"]["mean"] == pytest.approx(own.mean)
 
 
 def test_any_condition_makes_a_safe_name_of_its_own():

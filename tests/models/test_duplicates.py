@@ -50,7 +50,7 @@ def new_trials(direct, recording, folder, stimuli, images):
 
 
 def model_of(direct, dataset, extra, method):
-    return direct.made[reconstruct(direct, dataset, extra, method, TINY).summary["model"]]
+    return direct.made[reconstruct(direct, dataset, extra, method, TINY).summary.model]
 
 
 def test_copies_of_test_images_are_left_out_and_counted(direct, subject, shapes, tmp_path):
@@ -96,8 +96,8 @@ def test_scores_on_training_stimuli_get_no_verdict(direct, subject, tmp_path):
         stimulus=dataset.trials.stimulus[10:20] + dataset.trials.stimulus[10:],
     )
     leaky = direct.step("import-dataset", {"allow_overlap": True}, files=[file])
-    ridge = direct.experiment(leaky, [], ["ridge"], TINY).summary["methods"]["ridge"]
-    assert (ridge["verdict"], "on 10 of the test" in ridge["reason"]) == ("not a fair test", True)
+    ridge = direct.experiment(leaky, [], ["ridge"], TINY).summary.methods["ridge"]
+    assert (ridge.verdict, "on 10 of the test" in ridge.reason) == ("not a fair test", True)
 
 
 def test_a_shared_generator_avoids_every_subjects_stimuli(direct, tmp_path):
@@ -109,9 +109,7 @@ def test_a_shared_generator_avoids_every_subjects_stimuli(direct, tmp_path):
     )
     extra = direct.step("import-images", files=[tmp_path / "extra.npy"])
     assert (
-        direct.step("train-generator", GENERATOR, dataset=subjects, images=[extra]).summary[
-            "images"
-        ]
+        direct.step("train-generator", GENERATOR, dataset=subjects, images=[extra]).summary.images
         == 9
     )
 
@@ -141,7 +139,7 @@ def test_a_library_skips_its_crops_of_new_stimuli(direct, recording, tmp_path):
     report = direct.step("report", dataset=[trials], reconstructions=[made])
     targets = read_report(report)["methods"]["bvrm"]["targets"]
     assert [target["copies_skipped"] for target in targets] == [1, 1, 0]
-    assert report.summary["test_copies_left_out"] == 2
+    assert report.summary.test_copies_left_out == 2
     different = [len(np.unique(own, axis=0)) for own in np.load(made.path / "candidates.npy")]
     assert different == [7, 7, 8]
 
@@ -158,9 +156,9 @@ def test_training_images_saved_again_are_not_a_fair_test(direct, recording, tmp_
     made = direct.step(
         "reconstruct", dataset=[trials], model=[model_of(direct, recording, [], method)]
     )
-    assert made.summary["seen_in_training"] == 10
+    assert made.summary.seen_in_training == 10
     report = direct.step("report", dataset=[trials], reconstructions=[made])
-    assert report.summary["methods"][method]["verdict"] == "not a fair test"
+    assert report.summary.methods[method].verdict == "not a fair test"
 
 
 def test_a_model_without_thumbnails_knows_what_the_dataset_shows_of_them(
@@ -173,7 +171,7 @@ def test_a_model_without_thumbnails_knows_what_the_dataset_shows_of_them(
     images = [PHOTOGRAPHS[0], crop(PHOTOGRAPHS[0]), crop(PHOTOGRAPHS[1])]
     trials = new_trials(direct, recording, tmp_path, [0, 0, 1], images)
     seen = [
-        direct.step("reconstruct", dataset=[trials], model=[own]).summary["seen_in_training"]
+        direct.step("reconstruct", dataset=[trials], model=[own]).summary.seen_in_training
         for own in (old, model)
     ]
     assert seen == [2, 3]
@@ -198,7 +196,7 @@ def test_a_hybrid_knows_the_extra_images_that_its_generator_never_saw(direct, re
     model = direct.run(plan.inputs["reconstructions"][0].inputs["model"][0])
     trials = new_trials(direct, recording, tmp_path, [80, 81], others[:2])
     made = direct.step("reconstruct", dataset=[trials], model=[model])
-    assert made.summary["seen_in_training"] == 2
+    assert made.summary.seen_in_training == 2
 
 
 def test_a_generators_smaller_thumbnails_still_find_crops_and_figures(direct, recording):
@@ -228,7 +226,7 @@ def test_a_cropped_test_image_is_left_out_of_training_but_counts_against_outside
     images[3] = crop(images[85, :, ::-1])
     file = as_npz(tmp_path / "d.npz", Dataset.open(recording.path), images=images)
     leaky = direct.step("import-dataset", files=[file])
-    assert any("such as 3 of 85" in warning for warning in leaky.summary["warnings"])
+    assert any("such as 3 of 85" in warning for warning in leaky.summary.warnings)
     content = read_report(direct.experiment(leaky, [], ["ridge"], TINY))
     assert content["training_copies_left_out"] == 1
     assert content["methods"]["ridge"]["verdict"] != "not a fair test"
@@ -239,7 +237,7 @@ def test_a_cropped_test_image_is_left_out_of_training_but_counts_against_outside
         direct.step("import-reconstructions", dataset=[own], images=[theirs]).summary
         for own in (leaky, recording)
     ]
-    assert [summary["seen_in_training"] for summary in seen] == [1, 0]
+    assert [summary.seen_in_training for summary in seen] == [1, 0]
 
 
 def test_an_extra_image_that_copies_a_training_and_a_test_image_counts_for_the_test(
@@ -255,7 +253,7 @@ def test_an_extra_image_that_copies_a_training_and_a_test_image_counts_for_the_t
     leaky = direct.step("import-dataset", files=[file])
     extra = image_set(direct, tmp_path, [*scenes(9, seed=1), as_jpeg(images[80])])
     made = direct.step("train-generator", GENERATOR, dataset=[leaky], images=[extra])
-    assert made.summary["copies_left_out"] == [dataset.trials.hashes[80]]
+    assert made.summary.copies_left_out == [dataset.trials.hashes[80]]
 
 
 def film(direct, folder, tests):

@@ -65,7 +65,7 @@ def test_a_small_gpu_without_bf16_trains_in_scaled_fp16(fresh, shapes, monkeypat
     ].model_dump()
     with pretend_gpu(monkeypatch, False, 8 * GIB) as gpu, watching(Watch()) as watch:
         assert (best_compute().dtype, best_compute().batch(128)) == (torch.float16, 64)
-        curves = fresh.step("train-generator", options, images=[shapes]).summary["curves"]
+        curves = fresh.step("train-generator", options, images=[shapes]).summary.curves
     assert (gpu.graphs, len(curves["loss"]), watch.fallbacks) == (1, 6, {})
 
 

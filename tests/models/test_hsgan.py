@@ -24,7 +24,7 @@ from voxelsight_models.training.optimiser_step import Stepper
 
 def parts_of(direct, made):
     """What a reconstruction's generator and decoder were made of."""
-    decoder = direct.made[made.summary["model"]]
+    decoder = direct.made[made.summary.model]
     generator = decoder.dependency("generator")
     tensors = load_tensors(generator.path) | load_tensors(decoder.path)
     levels = [tensors.get(f"encoder.blocks.{place}.convolve.0.weight") for place in range(4)]
@@ -34,8 +34,8 @@ def parts_of(direct, made):
         "pooled": None if pooled is None else pooled.shape[1],
         "attention": any(name.endswith(".gate") for name in tensors),
         "branches": {name.split(".")[1] for name in tensors if name.startswith("branches.")},
-        "images": generator.summary["images"],
-        "losses": {*generator.summary["curves"], *decoder.summary["curves"]},
+        "images": generator.summary.images,
+        "losses": {*generator.summary.curves, *decoder.summary.curves},
     }
 
 
@@ -123,15 +123,15 @@ def test_training_lowers_both_losses(direct, subject, shapes):
         "hsgan",
         TINY | {"steps": 150, "learning_rate": 5e-3, "perceptual_weight": 0.05},
     )
-    generator, decoder = (step["summary"]["curves"] for step in made.summary["steps"])
+    generator, decoder = (step.summary.curves for step in made.summary.steps)
     for curve in (generator["pixel"], decoder["image"]):
         values = [value for _, value in curve]
         assert np.mean(values[-10:]) < 0.8 * np.mean(values[:5])
 
 
 def test_the_semantic_branch_reads_only_the_higher_areas(direct, subject, shapes):
-    model = direct.made[reconstruct(direct, subject, [shapes], "hsgan", TINY).summary["model"]]
-    higher = sum(subject.summary["rois"][area] for area in ("LOC", "FFA", "PPA"))
+    model = direct.made[reconstruct(direct, subject, [shapes], "hsgan", TINY).summary.model]
+    higher = sum(subject.summary.rois[area] for area in ("LOC", "FFA", "PPA"))
     assert load_tensors(model.path)["higher"].tolist() == list(range(140 - higher, 140))
 
 

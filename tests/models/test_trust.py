@@ -176,5 +176,5 @@ def test_trials_without_an_image_get_pictures_and_no_metrics(direct, subject, tm
 def test_miyawakis_file_runs_as_it_is_with_the_methods_that_it_can_support(direct, real_data):
     dataset = direct.step("import-dataset", files=[real_data / "miyawaki/V1_mean_figure.mat"])
     summary = direct.experiment(dataset, [], [], TINY).summary
-    assert list(summary["methods"]) == ["ridge", "hsgan"]
-    assert "With 8 training stimuli" in summary["warnings"][0]
+    assert list(summary.methods) == ["ridge", "hsgan"]
+    assert "With 8 training stimuli" in summary.warnings[0]

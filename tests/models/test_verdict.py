@@ -95,7 +95,7 @@ def test_signal_is_above_its_controls_where_enough_stimuli_can_tell(direct, desi
         "simulate", SMALL_SUBJECT | {"train_stimuli": 400, "voxels": 700} | design
     )
     summary = direct.experiment(subject, [], ["ridge"], TINY).summary
-    assert summary["methods"]["ridge"]["verdict"] == verdict
+    assert summary.methods["ridge"].verdict == verdict
 
 
 def test_no_stimulus_keeps_its_own_response_when_shuffled(direct):
@@ -131,4 +131,6 @@ def test_ridge_is_a_rival_with_no_say_in_the_verdict(direct, tmp_path):
     assert bright["verdict"] == perfect["verdict"] == ABOVE
     assert "mse" in bright["against_ridge"]["trails"]
     assert {"mse", "pixel_correlation"} < set(perfect["against_ridge"]["leads"])
-    assert report_lines(reports["perfect"].summary)[2].endswith("It trails on: no metric.")
+    assert report_lines(reports["perfect"].summary.as_stored())[2].endswith(
+        "It trails on: no metric."
+    )

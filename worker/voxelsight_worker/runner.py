@@ -104,9 +104,8 @@ def _run(job: messages.RunJob, link: Link, watch: Watch) -> messages.Succeeded:
     context = StepContext(options, inputs, job.out, job.selection, job.seed, monitor, kind=job.kind)
     with watching(watch):
         summary = run_step(step, context)
-    if watch.fallbacks:
-        summary["fallbacks"] = watch.fallbacks
-    return messages.Succeeded(summary=summary)
+    summary = summary.model_copy(update={"fallbacks": watch.fallbacks})
+    return messages.Succeeded(summary=summary.as_stored())
 
 
 def _is_disk_full(error: Exception, folder: Path) -> bool:

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.model_export import ExportedModel, part_folder
+from voxelsight.schemas.options import Options
 from voxelsight.schemas.provenance import Provenance
 from voxelsight.schemas.resources import Failure
 from voxelsight.schemas.steps import Artifact
+from voxelsight.schemas.summaries import StepSummary
 
 
 class StoredArtifact(BaseModel):
@@ -22,27 +24,42 @@ class StoredArtifact(BaseModel):
     failure: Failure | None = None
 
 
+def _parse(about: Provenance, id: str) -> tuple[Options | None, StepSummary | None]:
+    if about.summary is None:
+        return None, None
+    step = STEPS.get(about.kind)
+    if step is None or about.summary.get("format", 1) > step.format:
+        raise InputError(f"{id} was made by a newer Voxelsight. Upgrade to use it.")
+    try:
+        # A later release may add options without raising the format.
+        options = step.options.model_validate(about.options, extra="ignore")
+        return options, step.summary.model_validate(about.summary)
+    except ValidationError as refusal:
+        error = refusal.errors()[0]
+        raise InputError(
+            f"The record of {id} cannot be read at {'.'.join(map(str, error['loc']))}: "
+            f"{error['msg']}.\nIf a newer Voxelsight made it, upgrade to use it."
+        ) from refusal
+
+
 def open_artifact(stored: StoredArtifact) -> Artifact:
-    """With its options and summary parsed. What a newer release made is refused."""
+    """With its options and summary parsed, once. What a newer release made is refused."""
     about = stored.provenance
-    if about.summary is not None:
-        step = STEPS.get(about.kind)
-        if step is None or about.summary["format"] > step.format:
-            raise InputError(f"{stored.id} was made by a newer Voxelsight. Upgrade to use it.")
+    options, summary = _parse(about, stored.id)
     dependencies = {
         slot: list(map(open_artifact, sources)) for slot, sources in stored.dependencies.items()
     }
     return Artifact(
-        stored.id,
-        about.kind,
-        about.name,
-        about.key,
-        stored.path,
-        about.seed,
-        about.options,
-        about.summary or {},
-        dependencies,
-        stored.failure.model_dump() if stored.failure else None,
+        id=stored.id,
+        kind=about.kind,
+        name=about.name,
+        key=about.key,
+        path=stored.path,
+        seed=about.seed,
+        options=options,
+        summary=summary,
+        dependencies=dependencies,
+        failure=stored.failure,
     )
 
 

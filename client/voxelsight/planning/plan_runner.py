@@ -4,19 +4,22 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from voxelsight.planning.artifacts import exported_artifact
+from voxelsight.planning.artifacts import StoredArtifact, exported_artifact, open_artifact
 from voxelsight.planning.catalogue.step import Step
 from voxelsight.planning.catalogue.steps import STEPS, run_step
 from voxelsight.planning.experiments import Experiment, Plan, plan_experiment
 from voxelsight.planning.keys import InputKey, KeyMaker, digest, selection_of
 from voxelsight.planning.presets import resolve_options
-from voxelsight.schemas.model_export import ExportedModel
+from voxelsight.schemas.model_export import ManifestSummary
+from voxelsight.schemas.provenance import Provenance
 from voxelsight.schemas.resources import Preset
 from voxelsight.schemas.selection import Trials
-from voxelsight.schemas.steps import Artifact, Monitor, StepContext, Summary
+from voxelsight.schemas.steps import Artifact, Monitor, StepContext
+from voxelsight.schemas.summaries import StepSummary
 
 
 class PlanRunner:
@@ -56,7 +59,7 @@ class PlanRunner:
         }
         return self.run(Plan(kind, STEPS[kind].options(**options or {}), ids, seed=seed))
 
-    def perform(self, step: Step, context: StepContext[Any]) -> Summary:
+    def perform(self, step: Step, context: StepContext[Any]) -> StepSummary:
         """The work of one step, which a subclass may watch."""
         return run_step(step, context)
 
@@ -74,7 +77,7 @@ class PlanRunner:
         datasets = [dataset.id for dataset in inputs.get("dataset", [])]
         return self._key_maker.key(plan, plan.options.model_dump(), input_keys, datasets)
 
-    def _summary(self, plan: Plan, inputs: dict[str, list[Artifact]], out: Path) -> Summary:
+    def _stored_summary(self, plan: Plan, inputs: dict[str, list[Artifact]], out: Path) -> Any:
         """Of the step that fills `out`, which runs now unless it has finished before."""
         record, checkpoints = out.with_suffix(".json"), out.with_suffix(".checkpoints")
         if not record.exists():
@@ -85,10 +88,9 @@ class PlanRunner:
             context = StepContext(
                 plan.options, inputs, out, selection_of(plan), plan.seed, monitor, kind=plan.kind
             )
-            record.write_text(json.dumps(self.perform(STEPS[plan.kind], context)))
+            record.write_text(json.dumps(self.perform(STEPS[plan.kind], context).as_stored()))
             shutil.rmtree(checkpoints)
-        summary: Summary = json.loads(record.read_text())
-        return summary
+        return json.loads(record.read_text())
 
     def run(self, plan: Plan | str) -> Artifact:
         """What the plan makes, after every step before it; or what has that id."""
@@ -98,17 +100,22 @@ class PlanRunner:
         inputs = {slot: list(map(self.run, sources)) for slot, sources in plan.inputs.items()}
         key = self._key(plan, inputs)
         out = self.folder / f"{plan.kind}-{key[:12]}"
-        summary = self._summary(plan, inputs, out)
+        summary = self._stored_summary(plan, inputs, out)
         if step.stands_for_export:
-            del summary["format"]
-            made = exported_artifact(ExportedModel(**summary), out, out.name)
+            made = exported_artifact(ManifestSummary(**summary), out, out.name)
             self._import_keys[made.id] = key
         else:
             kept = {slot: sources for slot, sources in inputs.items() if step.inputs[slot].kept}
-            options = plan.options.model_dump()
-            made = Artifact(
-                out.name, plan.kind, plan.kind, key, out, plan.seed, options, summary, kept
+            about = Provenance(
+                kind=plan.kind,
+                name=plan.kind,
+                key=key,
+                seed=plan.seed,
+                options=plan.options.model_dump(),
+                summary=summary,
             )
+            made = open_artifact(StoredArtifact(id=out.name, path=out, provenance=about))
+            made = replace(made, dependencies=kept)
         self.made[made.id] = made
         return made
 

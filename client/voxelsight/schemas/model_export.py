@@ -11,6 +11,7 @@ from typing import Any
 
 from voxelsight.schemas.provenance import Provenance
 from voxelsight.schemas.resources import Slug
+from voxelsight.schemas.summaries import StepSummary
 
 MANIFEST = "voxelsight-model.json"
 CHECKSUMS = "voxelsight-checksums.json"  # each other member's SHA-256, by name
@@ -26,6 +27,10 @@ class ExportedModel(Provenance):
     def as_file(self) -> bytes:
         """The content of the manifest's file, which also gives the export's format."""
         return json.dumps({"format": EXPORT_FORMAT} | self.model_dump()).encode()
+
+
+class ManifestSummary(ExportedModel, StepSummary):
+    """Of the import of a model: the manifest, by which its job stands for that model."""
 
 
 def part_folder(slot: str, place: int) -> str:

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.options import Options
+from voxelsight.schemas.resources import Failure
 from voxelsight.schemas.selection import Selection
 from voxelsight.schemas.summaries import StepSummary
 
 OptionsT = TypeVar("OptionsT", covariant=True)
 KnownOptionsT = TypeVar("KnownOptionsT", bound=Options)
 SummaryT = TypeVar("SummaryT", bound=StepSummary)
-Summary = dict[str, Any]
 
 
 @dataclass
@@ -46,23 +46,32 @@ class Artifact:
     key: str
     path: Path
     seed: int = 0
-    options: dict[str, Any] = field(default_factory=dict)
-    summary: Summary = field(default_factory=dict)
+    options: Options | None = None  # of the class that the catalogue declares for its kind
+    summary: StepSummary | None = None  # likewise. A file or a failed job has neither
     dependencies: dict[str, list["Artifact"]] = field(default_factory=dict)  # inputs still needed
-    failure: dict[str, Any] | None = None  # why it made nothing; only a tolerant step is given such
+    failure: Failure | None = None  # why it made nothing; only a tolerant step is given such
 
     def options_as(self, kind: type[KnownOptionsT]) -> KnownOptionsT:
-        return kind.model_validate(self.options)
+        """Its options, for a caller who knows their class from the slot that it came in."""
+        if not isinstance(self.options, kind):
+            raise TypeError(f"{self.id} ({self.kind}) has no {kind.__name__}")
+        return self.options
 
     def summary_as(self, kind: type[SummaryT]) -> SummaryT:
-        return kind.model_validate(self.summary)
+        """Its summary, likewise."""
+        if not isinstance(self.summary, kind):
+            raise TypeError(f"{self.id} ({self.kind}) has no {kind.__name__}")
+        return self.summary
 
     def dependency(self, name: str) -> "Artifact":
+        """The one in that slot."""
         return self.dependencies[name][0]
 
 
 @dataclass(frozen=True)
 class StepContext(Generic[OptionsT]):
+    """One run of a step. It writes its files into `out`, which exists and is empty."""
+
     options: OptionsT
     inputs: dict[str, list[Artifact]]
     out: Path
@@ -72,7 +81,9 @@ class StepContext(Generic[OptionsT]):
     kind: str = field(kw_only=True)  # of the step, for a function that serves several
 
     def one(self, name: str) -> Artifact:
+        """The input in a slot that takes exactly one."""
         return self.inputs[name][0]
 
     def all(self, name: str) -> list[Artifact]:
+        """The inputs in a slot, which may be none."""
         return self.inputs.get(name, [])

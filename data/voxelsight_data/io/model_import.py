@@ -12,10 +12,11 @@ from voxelsight.schemas.model_export import (
     EXPORT_FORMAT,
     MANIFEST,
     ExportedModel,
+    ManifestSummary,
     find_damage,
 )
 from voxelsight.schemas.options import Options
-from voxelsight.schemas.steps import Artifact, StepContext, Summary
+from voxelsight.schemas.steps import Artifact, StepContext
 from voxelsight_data.io.archives import CLUTTER, Member, scratch_beside
 from voxelsight_data.io.sources import Source, reading
 
@@ -99,7 +100,7 @@ def open_export(path: Path, scratch_folder: Path) -> Artifact:
     return exported_artifact(manifest, folder, str(path))
 
 
-def import_model(context: StepContext[Options]) -> Summary:
-    """The step. Its summary is the manifest, by which its job stands for the model."""
+def import_model(context: StepContext[Options]) -> ManifestSummary:
+    """The step: its output is the export's files, without the manifest and the checksums."""
     file = context.one("file")
-    return _unpack(Source(file.name, file.path), context.out).model_dump()
+    return ManifestSummary(**dict(_unpack(Source(file.name, file.path), context.out)))

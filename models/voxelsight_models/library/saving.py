@@ -50,7 +50,7 @@ def _write_images(source: Path, folder: Path) -> ExportedModel:
         key=_key(_checksums(folder)),
         seed=0,
         options=ImageSetOptions().model_dump(),
-        summary=summary.model_dump(mode="json"),
+        summary=summary.as_stored(),
         parts={},
     )
 
@@ -78,7 +78,7 @@ def _write(model: AnyModel, folder: Path) -> ExportedModel:
         key=_key(model.kind, options, own_files, keys),
         seed=model.seed,
         options=options,
-        summary=model.summary.model_dump(mode="json") | {"format": step.format},
+        summary=model.summary.as_stored() | {"format": step.format},
         parts=parts,
     )
 

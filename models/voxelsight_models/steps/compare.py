@@ -11,8 +11,8 @@ from voxelsight_models.report.study import ReportScores, compare_reports, write_
 def _require_a_report(sources: list[Artifact]) -> None:
     failures = [source.failure for source in sources if source.failure]
     if len(failures) == len(sources):
-        kind = InputError if failures[0].get("bad_input") else VoxelsightError
-        raise kind(f"No experiment of the study gave a report. The first: {failures[0]['message']}")
+        kind = InputError if failures[0].bad_input else VoxelsightError
+        raise kind(f"No experiment of the study gave a report. The first: {failures[0].message}")
 
 
 def compare(context: StepContext[CompareOptions]) -> ComparisonSummary:
@@ -29,7 +29,7 @@ def compare(context: StepContext[CompareOptions]) -> ComparisonSummary:
             condition=cell.condition,
             id=source.id,
             seed=source.seed,
-            cause=source.failure["message"] if source.failure else None,
+            cause=source.failure.message if source.failure else None,
         )
         for source, cell in zip(sources, cells, strict=True)
     ]

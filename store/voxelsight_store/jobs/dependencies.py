@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from voxelsight.planning.catalogue.steps import MODEL_IMPORTS, STEPS
-from voxelsight.schemas.model_export import ExportedModel, part_folder
+from voxelsight.schemas.model_export import ExportedModel, ManifestSummary, part_folder
 from voxelsight.schemas.provenance import Provenance
 from voxelsight_store.db.tables import Job
 
@@ -41,7 +41,7 @@ def output_of(session: Session, job_id: str) -> Output:
     whole = undefer(Job.summary), undefer(Job.files), undefer(Job.checksums)
     job = session.scalars(select(Job).where(Job.id == job_id).options(*whole)).one()
     if job.kind in MODEL_IMPORTS:
-        return _imported(job, "", ExportedModel.model_validate(job.summary, extra="ignore"))
+        return _imported(job, "", ManifestSummary.model_validate(job.summary))
     dependencies = {
         slot: [output_of(session, source) for source in ids]
         for slot, ids in job.inputs.items()

@@ -2,6 +2,7 @@
 
 from voxelsight.planning.catalogue.step import Slot, Step
 from voxelsight.schemas import options as o
+from voxelsight.schemas.model_export import ManifestSummary
 from voxelsight.schemas.summaries.data import DatasetSummary, EstimateSummary, ImageSetSummary
 
 FILES = Slot(("file",), many=True)
@@ -61,6 +62,7 @@ DATA_STEPS = {
         "voxelsight_data.io.model_import:import_model",
         o.Options,
         {"file": Slot(("file",))},
+        ManifestSummary,
         queue="short",
         stands_for_export=True,
     ),

@@ -1,9 +1,6 @@
 """Every step that a job can run, and running one."""
 
-import json
 from typing import Any
-
-from pydantic import BaseModel
 
 from voxelsight.planning.catalogue import resolve
 from voxelsight.planning.catalogue.data_steps import DATA_STEPS
@@ -11,7 +8,8 @@ from voxelsight.planning.catalogue.model_steps import MODEL_STEPS
 from voxelsight.planning.catalogue.result_steps import RESULT_STEPS
 from voxelsight.planning.catalogue.step import Step
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.steps import StepContext, Summary
+from voxelsight.schemas.steps import StepContext
+from voxelsight.schemas.summaries import StepSummary
 
 STEPS = DATA_STEPS | MODEL_STEPS | RESULT_STEPS
 # The kinds of step that have each rule.
@@ -28,9 +26,7 @@ def step_of(kind: str) -> Step:
     return STEPS[kind]
 
 
-def run_step(step: Step, context: StepContext[Any]) -> Summary:
-    """Its summary, as it is to be stored: JSON has no NaN or infinity, so those become null."""
-    summary = resolve(step.function)(context)
-    stored: Summary = summary.model_dump(mode="json") if isinstance(summary, BaseModel) else summary
-    finite: Summary = json.loads(json.dumps(stored), parse_constant=lambda _: None)
-    return finite | {"format": step.format}
+def run_step(step: Step, context: StepContext[Any]) -> StepSummary:
+    """Do its work. The summary is stamped with the format of what was written."""
+    summary: StepSummary = resolve(step.function)(context)
+    return summary.model_copy(update={"format": step.format})
