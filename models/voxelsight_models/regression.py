@@ -8,7 +8,7 @@ from torch.linalg import multi_dot
 
 
 def correlate(first: Tensor, second: Tensor, dim: int = 0) -> Tensor:
-    """Pearson's r along `dim`; 0 where either side is constant."""
+    """Pearson's r along `dim`; 0 where either is constant."""
     first, second = first - first.mean(dim, keepdim=True), second - second.mean(dim, keepdim=True)
     spread = (first.square().sum(dim) * second.square().sum(dim)).clamp_min(1e-24).sqrt()
     return (first * second).sum(dim) / spread
@@ -39,9 +39,11 @@ class RidgePath:
         self.alphas = scale * torch.logspace(-2, 4, 25, device=features.device)
 
     def weights(self, coefficients: Tensor) -> Tensor:
+        """(features, targets), of coefficients (components, targets)."""
         return multi_dot([*self.axes, coefficients])
 
     def predict(self, features: Tensor, coefficients: Tensor) -> Tensor:
+        """(samples, targets) for new `features`, by the cheapest order of products."""
         return multi_dot([features, *self.axes, coefficients])
 
     def solve(self, targets: Tensor, alpha: Tensor) -> Tensor:

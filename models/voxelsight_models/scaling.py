@@ -108,6 +108,7 @@ class Scaling(BaseModel):
         return bool((gaps <= 1e-3 * np.array(self.std)).all())
 
     def save(self, folder: Path) -> None:
+        """Into a model's folder."""
         (folder / FILE).write_text(self.model_dump_json(), encoding="utf-8")
         if self._corrections:
             self._corrections.save(folder / SESSIONS_FILE)
@@ -119,6 +120,7 @@ class Scaling(BaseModel):
 
     @classmethod
     def load(cls, folder: Path) -> "Scaling":
+        """From a model's folder."""
         scaling = cls.model_validate_json((folder / FILE).read_bytes())
         if (folder / SESSIONS_FILE).exists():
             scaling._corrections = Sessions.load(folder / SESSIONS_FILE)

@@ -107,9 +107,9 @@ def kernel_raises(patch):
 
 
 def kernel_gives_zeros(patch):
-    def zeros(x, feature_maps, *_):
-        side = x.shape[-1] * (2 if len(feature_maps) == 4 else 1)
-        return x.new_zeros(len(x), feature_maps.shape[1], side, side)
+    def zeros(x, taps, *_):
+        side = x.shape[-1] * (2 if len(taps) == 4 else 1)
+        return x.new_zeros(len(x), taps.shape[1], side, side)
 
     _kernel(patch, zeros)
 

@@ -60,7 +60,7 @@ def test_one_that_keeps_what_it_learnt_elsewhere_is_not_stored(tmp_path, method,
     ("pictures", "message"),
     [
         (np.zeros((30, 3, 32, 32)), r"not \(30, 3, 32, 32\)"),
-        (np.zeros((29, 32, 32)), r"must give \(30, side, side, 3\)"),
+        (np.zeros((29, 32, 32)), r"must give square pictures \(30, height"),
         (np.full((30, 32, 32, 3), 200.0), "float64 from 200 to 200"),
         (np.full((30, 32, 32, 3), np.nan), "from nan"),
     ],

@@ -175,9 +175,7 @@ def test_biggans_kernel_compiles_within_a_consumer_gpus_shared_memory(monkeypatc
         variants[repr(constants)] = source, {"num_warps": num_warps, "num_stages": num_stages}
 
     def fused(conv, x, before=None, after=None, skip=None):
-        return kernel.fused_conv(
-            x, conv.feature_maps, conv.bias, conv.kernel, before, after, skip
-        ).zero_()
+        return kernel.fused_conv(x, conv.taps, conv.bias, conv.kernel, before, after, skip).zero_()
 
     add_seeded("biggan")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))

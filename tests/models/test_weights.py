@@ -23,7 +23,9 @@ def publish(tmp_path, monkeypatch):
 
     def add(file, **fields):
         digest = hashlib.sha256(file.read_bytes()).hexdigest()
-        source = weights.Source(file.as_uri(), lambda: torch.nn.Linear(1, 1), sha256=digest[:8])
+        source = weights.Publication(
+            file.as_uri(), lambda: torch.nn.Linear(1, 1), sha256=digest[:8]
+        )
         monkeypatch.setitem(weights.sources(), "line", replace(source, **fields))
 
     return add

@@ -84,8 +84,7 @@ class OptionGroups(dict[str, Options]):
 
     def of(self, kind: type[OptionsT]) -> OptionsT:
         """Those of the one group whose options are a `kind`."""
-        (found,) = (options for options in self.values() if isinstance(options, kind))
-        return found
+        return next(options for options in self.values() if isinstance(options, kind))
 
 
 def _by_group(

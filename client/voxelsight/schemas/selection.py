@@ -51,6 +51,7 @@ class Trials(BaseModel):
         return {row: trial for trial, row in enumerate(self.row or [])}
 
     def condition_of(self, row: int) -> str:
+        """How that trial met its stimulus."""
         return self.condition[row] if self.condition else SEEN
 
     def by_run(self) -> list[list[int]]:
@@ -63,6 +64,7 @@ class Trials(BaseModel):
         return list(runs.values())
 
     def in_time_order(self) -> list[int]:
+        """All trials, run after run."""
         return [row for rows in self.by_run() for row in rows]
 
 
@@ -87,16 +89,16 @@ class Selection(Options):
 
 @dataclass(frozen=True)
 class TrialSplit:
+    """The trials of a dataset that train, validate and test."""
+
     train: list[int]
     validation: list[int]
     test: list[int]
 
     def without(self, trials: Trials, stimuli: set[int]) -> "TrialSplit":
         """With no trial of those stimuli in training or validation."""
-        train, validation = (
-            [row for row in rows if trials.stimulus[row] not in stimuli]
-            for rows in (self.train, self.validation)
-        )
+        train = [row for row in self.train if trials.stimulus[row] not in stimuli]
+        validation = [row for row in self.validation if trials.stimulus[row] not in stimuli]
         return _validated(trials, train, validation, self.test)
 
 
@@ -144,7 +146,7 @@ def hold_out(trials: Trials, rows: Sequence[int], salt: str) -> list[int]:
 
 
 def given_split(trials: Trials, selection: Selection) -> TrialSplit:
-    """Settle a selection. Trials that it lists on one side leave the sides that it omits."""
+    """A selection's trials. Those that it lists in one split leave the splits that it omits."""
     given = {"train": selection.train, "validation": selection.validation, "test": selection.test}
     listed = [row for rows in given.values() for row in rows or []]
     count = trials.rows_given or len(trials.split)
@@ -153,33 +155,29 @@ def given_split(trials: Trials, selection: Selection) -> TrialSplit:
             f"The selection names trial {max(listed):,}, but the dataset's trials are numbered "
             f"0 to {count - 1:,}."
         )
-    given = {side: rows and trials.trials_of(rows) for side, rows in given.items()}
-    side_of: dict[int, str] = {}
-    for side, rows in given.items():
+    given = {name: rows and trials.trials_of(rows) for name, rows in given.items()}
+    split_of: dict[int, str] = {}
+    for name, rows in given.items():
         for stimulus in {trials.stimulus[row] for row in rows or []} - {NO_IMAGE}:
-            if side_of.setdefault(stimulus, side) != side:
+            if split_of.setdefault(stimulus, name) != name:
                 raise InputError(
                     f"The selection puts stimulus {trials.names[stimulus]} in both "
-                    f"{side_of[stimulus]} and {side}. Keep its repeats on one side."
+                    f"{split_of[stimulus]} and {name}. Keep its repeats on one side."
                 )
-    train, validation, test = (
-        rows
-        if rows is not None
-        else [
-            row
-            for row, split in enumerate(trials.split)
-            if split == side and trials.stimulus[row] not in side_of
-        ]
-        for side, rows in given.items()
-    )
+
+    def members(name: str) -> list[int]:
+        if (listed := given[name]) is not None:
+            return listed
+        own = [row for row, split in enumerate(trials.split) if split == name]
+        return [row for row in own if trials.stimulus[row] not in split_of]
+
+    train, validation, test = members("train"), members("validation"), members("test")
     if any(trials.stimulus[row] == NO_IMAGE for row in train + validation):
         raise InputError("The selection trains on a trial that has no known image.")
     if any(trials.condition_of(row) != IMAGINED for row in train):
         # Models learn from what was seen. Imagery would only blur the same stimulus's response.
-        train, validation = (
-            [row for row in rows if trials.condition_of(row) != IMAGINED]
-            for rows in (train, validation)
-        )
+        train = [row for row in train if trials.condition_of(row) != IMAGINED]
+        validation = [row for row in validation if trials.condition_of(row) != IMAGINED]
     if selection.tuning:
         test = hold_out(trials, train, "tuning")
         train = sorted(set(train) - set(test))
@@ -188,8 +186,8 @@ def given_split(trials: Trials, selection: Selection) -> TrialSplit:
 
 def resolve_split(trials: Trials, selection: Selection) -> TrialSplit:
     """`given_split`, with a tenth of training to validate on if they have no validation."""
-    sides = given_split(trials, selection)
-    return _validated(trials, sides.train, sides.validation, sides.test)
+    split = given_split(trials, selection)
+    return _validated(trials, split.train, split.validation, split.test)
 
 
 def _validated(
@@ -203,8 +201,8 @@ def _validated(
 
 def stimuli_by_split(trials: Trials, selection: Selection) -> dict[str, list[int]]:
     """The stimuli of `test`, and of `train` with its validation."""
-    sides = given_split(trials, selection)
-    rows = {"train": sides.train + sides.validation, "test": sides.test}
+    split = given_split(trials, selection)
+    rows = {"train": split.train + split.validation, "test": split.test}
     return {
-        side: sorted({trials.stimulus[r] for r in own} - {NO_IMAGE}) for side, own in rows.items()
+        name: sorted({trials.stimulus[r] for r in own} - {NO_IMAGE}) for name, own in rows.items()
     }

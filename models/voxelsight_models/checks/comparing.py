@@ -12,9 +12,9 @@ class Skipped(Exception):
     """A check does not apply to this machine. The message says why."""
 
 
-def drawn_images(count: int, side: int) -> Tensor:
-    """(count, side, side, 3) uint8 on the host, the same each time."""
-    return torch.from_numpy(draw_stimuli(count, side, np.random.default_rng(0))[0])
+def drawn_images(count: int, resolution: int) -> Tensor:
+    """(count, resolution, resolution, 3) uint8 on the host, the same each time."""
+    return torch.from_numpy(draw_stimuli(count, resolution, np.random.default_rng(0))[0])
 
 
 def relative_gap(what: str, found: Tensor, expected: Tensor, tolerance: float) -> float:

@@ -27,6 +27,7 @@ def check_fp32(compute: Compute) -> str:
 
 
 def check_ridge(compute: Compute) -> str:
+    """The ridge solver on the device, against a direct solution."""
     generator, gaps = torch.Generator().manual_seed(0), []
     for trials, width in ((200, 600), (600, 200)):  # the solver has a way for each
         features = torch.randn(trials, width, generator=generator)
@@ -43,6 +44,7 @@ def check_ridge(compute: Compute) -> str:
 
 
 def check_ssim(compute: Compute) -> str:
+    """SSIM of all pairs at once on the device, against one pair at a time on the host."""
     pictures = compute.pictures(drawn_images(16, 64))
     host = pictures.cpu()
     expected = torch.stack([ssim(one.expand_as(host), host) for one in host])

@@ -29,7 +29,7 @@ def check_biggan(compute: Compute) -> str:
     published = weights.path("biggan").exists()
     package = weights.load("biggan") if published else seeded_network("biggan")
     checked = biggan.CheckedBigGan(package, compute)
-    count = compute.batch(biggan.SIDE) if compute.cuda else biggan.CHECKED
+    count = compute.batch(biggan.RESOLUTION) if compute.cuda else biggan.CHECKED
     codes = biggan.sample_codes(count, range(biggan.CLASSES), torch.Generator()).to(compute.device)
     lines, holds = [f"on {'published' if published else 'seeded'} weights"], True
     for variant in biggan.variants(compute):
@@ -73,6 +73,7 @@ def _embedding(name: str, compute: Compute) -> Callable[[Tensor], Tensor]:
 
 @torch.no_grad()
 def check_weights(name: str, compute: Compute) -> str:
+    """A published network on the device, against the same on the CPU."""
     if not weights.path(name).exists():
         raise Skipped("not downloaded")
     if name == "biggan":

@@ -17,7 +17,7 @@ from voxelsight_models.training.gradients import Outcome
 from voxelsight_models.training.optimiser_step import COMPILER, GRAPH, Stepper
 
 IMAGES = 64
-SETTLING_STEPS = 20  # in which fp16's scaler finds its scale
+WARM_UP_STEPS = 20  # in which fp16's scaler finds its scale
 
 
 def _stepper(compute: Compute, model: Autoencoder | None = None) -> Stepper:
@@ -32,13 +32,13 @@ def _stepper(compute: Compute, model: Autoencoder | None = None) -> Stepper:
     return Stepper(generator_training(compute.place(model), images, compute), compute, 0)
 
 
-def _settle(stepper: Stepper) -> None:
-    for step in range(SETTLING_STEPS):
+def _warm_up(stepper: Stepper) -> None:
+    for step in range(WARM_UP_STEPS):
         stepper(step)
 
 
 def _speed(stepper: Stepper) -> str:
-    steps = count(SETTLING_STEPS)
+    steps = count(WARM_UP_STEPS)
     return per_second(lambda: stepper(next(steps)), stepper.training.batch, stepper.compute)
 
 
@@ -46,10 +46,11 @@ def check_mixed_precision(compute: Compute) -> str:
     """The device's precision with cached features, against plain fp32 with none."""
     fast = _stepper(compute)
     fast.untried = []
-    _settle(fast)
+    _warm_up(fast)
     assert isinstance(fast.training.model, Autoencoder)
     plain = _stepper(Compute(compute.device, fast=False), fast.training.model)
-    found, expected = (Outcome.of(s.plain, s.plain, s.batch(0)) for s in (fast, plain))
+    found = Outcome.of(fast.plain, fast.plain, fast.batch(0))
+    expected = Outcome.of(plain.plain, plain.plain, plain.batch(0))
     return f"{found.check_against(expected)}; {_speed(fast)} images/s against {_speed(plain)}"
 
 
@@ -60,7 +61,7 @@ def _check_path(path: str, compute: Compute) -> str:
     try:
         if path == COMPILER:
             stepper.compile()
-        _settle(stepper)
+        _warm_up(stepper)
         if stepper.path != path:
             raise Disagreement(f"training did not take {path}")
         return f"{stepper.agreement}; {_speed(stepper)} images/s"
@@ -69,8 +70,10 @@ def _check_path(path: str, compute: Compute) -> str:
 
 
 def check_graph(compute: Compute) -> str:
+    """A training step from a CUDA graph, against the plain one."""
     return _check_path(GRAPH, compute)
 
 
 def check_compiler(compute: Compute) -> str:
+    """A compiled training step, against the plain one."""
     return _check_path(COMPILER, compute)

@@ -11,21 +11,23 @@ from voxelsight_data.dataset import Array
 from voxelsight_models.pictures import grey
 
 
-def _radius(side: int, device: torch.device | None = None) -> Tensor:
-    """(side, side): distance from the centre, 1 at the middle of an edge."""
-    axis = (torch.arange(side, device=device) + 0.5) * 2 / side - 1
+def _radius(resolution: int, device: torch.device | None = None) -> Tensor:
+    """(resolution, resolution): distance from the centre, 1 at the middle of an edge."""
+    axis = (torch.arange(resolution, device=device) + 0.5) * 2 / resolution - 1
     return (axis[:, None] ** 2 + axis**2).sqrt()
 
 
 @dataclass(frozen=True)
 class Appearance:
+    """What all the stimuli have in common. Calling it gives pictures (n, 3, height, width) that."""
+
     grey: bool = False
     aperture: float | None = None  # radius
     surround: tuple[float, ...] = (0.5, 0.5, 0.5)
 
     @classmethod
     def find(cls, images: Array, options: EncoderOptions) -> "Appearance":
-        """From training images (stimuli, side, side, 3) uint8, where the options say `auto`."""
+        """From training images (stimuli, height, width, 3) uint8, where options say `auto`."""
         sample = np.asarray(images[:: max(1, len(images) // 200)], np.float32) / 255
         is_grey = bool(np.ptp(sample, axis=-1).mean() < 0.005)
         spread, radius = sample.std(0).mean(-1), _radius(sample.shape[1]).numpy()

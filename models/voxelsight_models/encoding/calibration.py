@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from voxelsight.schemas.errors import VoxelsightError
 from voxelsight.schemas.options import EncoderOptions
-from voxelsight_models.encoding.fitting import Fit
+from voxelsight_models.encoding.fitting import FittedNetwork
 from voxelsight_models.encoding.noise import NoiseModel, uniform_noise, whitened_noise
 from voxelsight_models.regression import correlate
 
@@ -50,7 +50,7 @@ def _explains_too_little(cause: str, r: Tensor, stimuli: int) -> VoxelsightError
     )
 
 
-def calibrate(fit: Fit, options: EncoderOptions) -> Calibrated:
+def calibrate(fit: FittedNetwork, options: EncoderOptions) -> Calibrated:
     """Keep the voxels whose r is above the threshold, with a scale and a bias for each."""
     chosen = fit.held_out if options.select_on == "held-out" else fit.fitted
     predicted, responses = chosen.predicted, chosen.pairs.responses[:, fit.covered]

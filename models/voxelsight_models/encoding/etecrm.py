@@ -13,7 +13,9 @@ CHANNELS = 128
 
 
 class AreaNetwork(nn.Module):
-    def __init__(self, area: str, voxels: int, side: int) -> None:
+    """Three convolutions, and a readout whose weights are squared so that none is negative."""
+
+    def __init__(self, area: str, voxels: int, resolution: int) -> None:
         super().__init__()
         kernel = 5 if area == "V3" else 3
         self.features = nn.Sequential(
@@ -25,9 +27,10 @@ class AreaNetwork(nn.Module):
             nn.ReLU(inplace=True),
             nn.Flatten(),
         )
-        self.readout = nn.Linear(CHANNELS * (side // 8) ** 2, voxels, bias=False)
+        self.readout = nn.Linear(CHANNELS * (resolution // 8) ** 2, voxels, bias=False)
 
     def forward(self, pictures: Tensor) -> Tensor:
+        """(n, the area's voxels), of pictures (n, 3, height, width) in [-0.5, 0.5]."""
         features: Tensor = self.features(pictures)
         # Correlation lives in small differences between large sums, which bf16 would round away.
         with torch.autocast(features.device.type, enabled=False):
@@ -35,13 +38,18 @@ class AreaNetwork(nn.Module):
 
 
 class Etecrm(nn.Module):
-    def __init__(self, areas: dict[str, int], side: int, compute: Compute) -> None:
+    """The end-to-end convolutional regression model: one network for each area."""
+
+    def __init__(self, areas: dict[str, int], resolution: int, compute: Compute) -> None:
         """`areas` gives the number of voxels in each; predictions come in that order."""
         super().__init__()
         self.sizes, self.compute = areas, compute
-        self.areas = nn.ModuleDict({name: AreaNetwork(name, n, side) for name, n in areas.items()})
+        self.areas = nn.ModuleDict(
+            {name: AreaNetwork(name, n, resolution) for name, n in areas.items()}
+        )
 
     def forward(self, pictures: Tensor) -> Tensor:
+        """(n, voxels), of pictures (n, 3, height, width), each stretched to its full range."""
         low, high = pictures.amin((1, 2, 3), True), pictures.amax((1, 2, 3), True)
         scaled = (pictures - low) / (high - low + 1e-6) - 0.5
         with self.compute.autocast():

@@ -25,7 +25,7 @@ class Predictions:
 
 
 @dataclass(frozen=True)
-class Fit:
+class FittedNetwork:
     """A fitted network. The tensors grow with the voxels, so they are on the host."""
 
     network: ridge.FrozenFeatures | etecrm.Etecrm
@@ -38,7 +38,7 @@ class Fit:
 
 def fit_ridge(
     data: TrainingData, options: EncoderOptions, compute: Compute, monitor: Monitor
-) -> Fit:
+) -> FittedNetwork:
     """Ridge on frozen features. Held-out predictions come from cross-validation."""
     pairs = data.pairs.averaged()
     images = data.images(pairs, options.input_size)
@@ -47,7 +47,7 @@ def fit_ridge(
     features = compute.map(network, images, options.input_size)
     size = ridge.voxels_at_once(len(features), data.voxels, compute)
     readout, fitted, held_out = ridge.fit_in_pieces(features, pairs.responses, size, monitor)
-    return Fit(
+    return FittedNetwork(
         network,
         readout,
         covered=torch.arange(data.voxels),
@@ -67,7 +67,7 @@ def _early_areas(data: TrainingData) -> dict[str, list[int]]:
 
 def fit_etecrm(
     data: TrainingData, options: EncoderOptions, compute: Compute, monitor: Monitor, seed: int
-) -> Fit:
+) -> FittedNetwork:
     """The paper's networks. Held-out predictions are those for the validation stimuli."""
     areas, resolution = _early_areas(data), options.input_size
     covered = torch.tensor([column for columns in areas.values() for column in columns])
@@ -87,7 +87,7 @@ def fit_etecrm(
         compute,
     )
     curves = train(budget.check_batches(training), compute, monitor, seed)
-    return Fit(
+    return FittedNetwork(
         network,
         [torch.eye(len(covered))],
         covered,

@@ -54,6 +54,7 @@ class EncodingModel(Estimator[EncoderOptions, EncoderSummary]):
     noise: NoiseModel
 
     def learn(self, data: TrainingData, monitor: Monitor) -> EncoderSummary:
+        """Fit the network, keep the voxels that it predicts, and model their residuals."""
         fitted, options, device = self.adopt(data), self.options, self.compute.device
         monitor.progress(0, "computing frozen features")
         if options.model == "ridge":

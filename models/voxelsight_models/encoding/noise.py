@@ -27,6 +27,7 @@ class NoiseModel:
     patterns: Tensor = field(default_factory=lambda: torch.empty(0, 0))
 
     def to(self, device: torch.device) -> "NoiseModel":
+        """The same, on `device`."""
         return NoiseModel(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
     def project(self, values: Tensor) -> Tensor:
@@ -89,6 +90,7 @@ class Whitening:
         return self.gains[-1] * values + along_shared @ self.shared
 
     def inverse(self) -> "Whitening":
+        """The map that undoes this one."""
         return Whitening(self.spread, self.shared, self.gains.reciprocal())
 
 

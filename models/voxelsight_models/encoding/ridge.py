@@ -21,13 +21,13 @@ WORKING_COPIES = 8  # of a voxel's responses, which a window's fit holds at once
 MAX_COLUMNS = 2048  # of a window, once there are more stimuli than this
 ENOUGH_HELD_OUT = 2000  # stimuli; further folds would not measure the errors much better
 MAP_WEIGHTS = (0.5, 0.7, 1.0, 1.0)
-# Windows on a side of the picture, their radius, and the smoothing within them, in picture sides.
+# Windows across the picture, then their radius and the smoothing within them, in picture widths.
 WINDOWS = ((1, 0.5, 0.14), (3, 0.2, 0.12), (4, 0.1, 0.06))
 TEMPERATURE = 2.0  # softens the evidence, which is overconfident when the model is wrong
 
 
 class FrozenFeatures(nn.Module):
-    """A ResNet's taps on one grid, reduced to their principal channels."""
+    """A ResNet's feature maps on one grid, reduced to their principal channels."""
 
     mean: Tensor
     basis: Tensor
@@ -43,14 +43,12 @@ class FrozenFeatures(nn.Module):
         self.register_buffer("basis", torch.zeros(channels, CHANNELS))
 
     def pooled(self, pictures: Tensor) -> Tensor:
-        """(n, cells, channels)."""
-        feature_maps = [
-            F.adaptive_avg_pool2d(feature_map, CELLS).flatten(2).mT
-            for feature_map in self.feature_maps(pictures)
-        ]
-        return (torch.cat(feature_maps, 2).float() + 0.01).sqrt()
+        """(n, cells, channels), compressed by a square root."""
+        pooled = [F.adaptive_avg_pool2d(own, CELLS) for own in self.feature_maps(pictures)]
+        return (torch.cat([own.flatten(2).mT for own in pooled], 2).float() + 0.01).sqrt()
 
     def fit(self, images: Tensor) -> None:
+        """Find the principal channels of `images` (images, height, width, 3) uint8."""
         sample = images[:: max(1, len(images) // 1000)]
         values = self.compute.map(self.pooled, sample, self.options.input_size).flatten(0, 1)
         scales = []
@@ -103,7 +101,7 @@ def _held_out(stimuli: int, device: torch.device) -> list[Tensor]:
 
 
 def _strongest(seen: Tensor) -> Tensor | slice:
-    """The columns to fit. Ridge costs the cube of the smaller side, and shrinks weak ones away."""
+    """The columns to fit. Ridge's cost is cubic, and it shrinks weak columns away anyhow."""
     if min(seen.shape) <= MAX_COLUMNS:
         return slice(None)
     return seen.var(0).topk(MAX_COLUMNS).indices
@@ -138,7 +136,9 @@ def fit_windows(
         columns = _strongest(seen)
         seen = seen[:, columns] - seen.mean(0)[columns]
         for held, average in folds:
-            rest, targets = (part.sub_(part.mean(0)) for part in (seen[~held], responses[~held]))
+            rest, targets = seen[~held], responses[~held]
+            rest -= rest.mean(0)
+            targets -= targets.mean(0)
             path = RidgePath(rest)
             coefficients, evidence = path.solve_each(targets)
             average.mean.addcmul_(

@@ -69,7 +69,7 @@ class CustomMethod(Method[CustomOptions, CustomSummary]):
 
     @abstractmethod
     def pictures_for(self, responses: Array) -> Array:
-        """(trials, side, side[, 3]), uint8 or in [0, 1], of scaled responses (trials, voxels)."""
+        """Squares (trials, height, width[, 3]), uint8 or in [0, 1], of (trials, voxels)."""
 
     @property
     def name(self) -> str:
@@ -115,14 +115,14 @@ class CustomMethod(Method[CustomOptions, CustomSummary]):
         torch.manual_seed(self.seed)
 
     def _checked(self, given: Array | Tensor, count: int) -> Tensor:
-        """What `pictures_for` gave, as (count, 3, side, side) in [0, 1]."""
+        """What `pictures_for` gave, as (count, 3, height, width) in [0, 1]."""
         values = given.detach().cpu().numpy() if isinstance(given, Tensor) else np.asarray(given)
         shape, who = values.shape, f"{type(self).__name__}.pictures_for"
         if values.ndim == 3:
             values = np.repeat(values[..., None], 3, axis=3)
         if values.ndim != 4 or values.shape != (count, shape[1], shape[1], 3):
             raise VoxelsightError(
-                f"{who} must give ({count}, side, side, 3) or ({count}, side, side), not {shape}."
+                f"{who} must give square pictures ({count}, height, width[, 3]), not {shape}."
             )
         if values.dtype == np.uint8:
             values = values / np.float32(255)

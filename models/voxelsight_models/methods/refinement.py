@@ -12,6 +12,15 @@ from voxelsight.schemas.steps import Monitor
 LOSS_SCALE = 256.0  # Adam ignores it, and it keeps fp16 gradients from vanishing
 
 
+def _shift(pictures: Tensor, generator: torch.Generator) -> Tensor:
+    """All moved alike at random, by up to a 32nd of their width."""
+    width = pictures.shape[-1]
+    reach = width // 32
+    top, left = torch.randint(2 * reach + 1, (2,), generator=generator).tolist()
+    padded = F.pad(pictures, [reach] * 4, mode="reflect")
+    return padded[..., top : top + width, left : left + width]
+
+
 @torch.enable_grad()
 def refine(
     render: Callable[[Tensor], Tensor],
@@ -35,12 +44,7 @@ def refine(
             raise Stopped
         optimiser.param_groups[0]["lr"] = step_size * min(1, 2 * (1 - step / steps))
         pictures = render(moves)
-        side, reach = pictures.shape[-1], pictures.shape[-1] // 32
-        top, left = torch.randint(2 * reach + 1, (2,), generator=generator).tolist()
-        shifted = F.pad(pictures, [reach] * 4, mode="reflect")[
-            ..., top : top + side, left : left + side
-        ]
-        loss = misfit(pictures, shifted).sum() + penalty * moves.square().sum()
+        loss = misfit(pictures, _shift(pictures, generator)).sum() + penalty * moves.square().sum()
         optimiser.zero_grad()
         (LOSS_SCALE * loss).backward()
         assert moves.grad is not None

@@ -27,6 +27,7 @@ class Ridge(Method[PictureOptions, FitSummary]):
     kind = "fit-ridge"
 
     def learn(self, data: TrainingData, monitor: Monitor) -> FitSummary:
+        """One penalty for all pixels, chosen by leave-one-out error."""
         compute, pairs = self.compute.exact, data.pairs.averaged()
         monitor.progress(0, "fitting ridge to pixels")
         stimuli = len(pairs.stimuli)

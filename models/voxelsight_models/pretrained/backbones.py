@@ -1,4 +1,4 @@
-"""Frozen ImageNet networks as feature extractors. All take (n, 3, side, side) in [0, 1]."""
+"""Frozen ImageNet networks as feature extractors. All take (n, 3, height, width) in [0, 1]."""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -19,6 +19,8 @@ SEMANTIC_WIDTH = {"resnet18": 512, "resnet50": 2048, "vgg19": 4096, "none": 0}
 
 
 class Normalise(nn.Module):
+    """Pictures in the units that a network was trained on; by default ImageNet's."""
+
     mean: Tensor
     std: Tensor
 
@@ -32,6 +34,7 @@ class Normalise(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
 
     def forward(self, pictures: Tensor) -> Tensor:
+        """(n, 3, height, width), in the network's own precision."""
         return ((pictures - self.mean) / self.std).to(self.mean.dtype)
 
 
@@ -46,6 +49,8 @@ def _fold_batch_norms(module: nn.Module) -> None:
 
 
 class ResNet(nn.Module):
+    """A frozen ResNet. `fold` merges its batch norms into their convolutions, for speed."""
+
     def __init__(self, name: str, fold: bool) -> None:
         super().__init__()
         self.normalise = Normalise()
@@ -54,13 +59,14 @@ class ResNet(nn.Module):
             _fold_batch_norms(self.net)
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
-        """The taps conv1 and layer1 to layer3, at a half to a sixteenth of the side."""
+        """The feature maps conv1 and layer1 to layer3, a half to a sixteenth as wide."""
         conv1 = self.net.act1(self.net.bn1(self.net.conv1(self.normalise(pictures))))
         layer1 = self.net.layer1(self.net.maxpool(conv1))
         layer2 = self.net.layer2(layer1)
         return [conv1, layer1, layer2, self.net.layer3(layer2)]
 
     def semantic(self, pictures: Tensor) -> Tensor:
+        """(n, channels): layer4, averaged over the picture."""
         layer4: Tensor = self.net.layer4(self(pictures)[-1])
         return layer4.float().mean((2, 3))
 
@@ -71,6 +77,8 @@ class ResNet(nn.Module):
 
 
 class Vgg19(nn.Module):
+    """HS-GAN's published semantic encoder."""
+
     def __init__(self) -> None:
         super().__init__()
         net = weights.load("vgg19")
@@ -84,15 +92,17 @@ class Vgg19(nn.Module):
 
 @lru_cache(4)
 def resnet(name: str, compute: Compute) -> ResNet:
+    """The frozen ResNet `name`, which is loaded once for each device."""
     return compute.freeze(ResNet(name, fold=compute.fast))
 
 
 def semantic_network(name: str, compute: Compute) -> ResNet | Vgg19:
+    """The frozen network whose `semantic` features HS-GAN encodes."""
     return compute.freeze(Vgg19()) if name == "vgg19" else resnet(name, compute)
 
 
 def feature_distance(first: list[Tensor], second: list[Tensor]) -> Tensor:
-    """The mean cosine distance between layer1 to layer3 of two sets of taps. Not LPIPS."""
+    """The mean cosine distance between layer1 to layer3 of two sets of feature maps. Not LPIPS."""
     parts = []
     for a, b in zip(first[1:], second[1:], strict=True):
         a, b = a.permute(0, 2, 3, 1), b.permute(0, 2, 3, 1)  # sums run along memory
@@ -114,6 +124,7 @@ class Lpips(nn.Module):
         self.requires_grad_(False)
 
     def forward(self, pictures: Tensor) -> Tensor:
+        """(n, features), of pictures (n, 3, height, width) of at least 31 px."""
         x = self.scale(2 * pictures - 1).to(self.heads[0].dtype)
         parts: list[Tensor] = []
         for layer in self.trunk:

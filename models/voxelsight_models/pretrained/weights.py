@@ -27,7 +27,7 @@ State = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Source:
+class Publication:
     """Where a network's weights are published, and how to build the network for them."""
 
     address: str  # a URL, or a Hugging Face repository
@@ -41,7 +41,7 @@ class Source:
 
 def from_timm(
     name: str, repository: str | None = None, revision: str | None = None, sha256: str = ""
-) -> Source:
+) -> Publication:
     """`sha256` is that of the repository's `model.safetensors` at `revision`."""
 
     def build(pretrained: bool = False) -> Any:
@@ -57,11 +57,11 @@ def from_timm(
 
     address = f"timm/{repository or name}"
     if revision:
-        return Source(address, build, rename, sha256, revision)
-    return Source(address, build, rename, fetch=lambda: build(True).state_dict())
+        return Publication(address, build, rename, sha256, revision)
+    return Publication(address, build, rename, fetch=lambda: build(True).state_dict())
 
 
-def from_torchvision(name: str, file: str, edition: str = "", **options: Any) -> Source:
+def from_torchvision(name: str, file: str, edition: str = "", **options: Any) -> Publication:
     """torchvision ends each file's name with the start of its SHA-256."""
 
     def build() -> Any:
@@ -70,7 +70,7 @@ def from_torchvision(name: str, file: str, edition: str = "", **options: Any) ->
         return torchvision.models.get_model(name, **options)
 
     sha256 = Path(file).stem.rpartition("-")[2]
-    return Source(
+    return Publication(
         f"https://download.pytorch.org/models/{file}", build, sha256=sha256, edition=edition
     )
 
@@ -97,7 +97,7 @@ SHARED = {
 
 
 @cache
-def sources() -> dict[str, Source]:
+def sources() -> dict[str, Publication]:
     """The shared networks, and the `WEIGHTS` of each prior or metric that has its own."""
     found = dict(SHARED)
     for module in (*(prior.module for prior in PRIORS.values()), *METRICS.values()):
@@ -106,17 +106,20 @@ def sources() -> dict[str, Source]:
 
 
 class MissingWeights(VoxelsightError):
+    """Pretrained weights that are not here, and could not be fetched."""
+
     pass
 
 
 def path(name: str) -> Path:
+    """Where our copy of the weights `name` is kept."""
     if name not in sources():
         raise InputError(f"There are no weights called {name}. Choose from {', '.join(sources())}.")
     edition = sources()[name].edition
     return weights_file(f"{name}-{edition}" if edition else name)
 
 
-def _check_hash(source: Source, file: Path) -> None:
+def _check_hash(source: Publication, file: Path) -> None:
     with file.open("rb") as content:
         found = hashlib.file_digest(content, "sha256").hexdigest()
     if not found.startswith(source.sha256):
@@ -167,7 +170,7 @@ def _keep(state: State, target: Path) -> None:
         unfinished.replace(target)
 
 
-def _download(source: Source, folder: Path) -> Path:
+def _download(source: Publication, folder: Path) -> Path:
     """The published file, with its hash checked."""
     if source.revision:
         from huggingface_hub import hf_hub_download

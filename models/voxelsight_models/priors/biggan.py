@@ -19,7 +19,7 @@ from voxelsight_models.training.memory import is_out_of_memory
 
 NOISE = 128
 CLASSES = 1000
-SIDE = 128
+RESOLUTION = 128
 CHECKED, TOLERANCE = 4, 1e-2  # pictures compared with the package's, and their relative error
 SMALL_BLOCKS = 6  # those that take at most 16 x 16 pixels
 CPU_PICTURES, QUERIES = 2, 512  # what a CPU's cache holds
@@ -32,7 +32,7 @@ def _package() -> Any:
 
 
 ADDRESS = "https://s3.amazonaws.com/models.huggingface.co/biggan/biggan-deep-128-pytorch_model.bin"
-WEIGHTS = {"biggan": weights.Source(ADDRESS, _package)}
+WEIGHTS = {"biggan": weights.Publication(ADDRESS, _package)}
 
 
 def _weight(layer: Any) -> Tensor:
@@ -64,11 +64,14 @@ class Norms(nn.Module):
         self.register_buffer("bias", torch.cat(constants))
 
     def forward(self, condition: Tensor) -> list[Affine]:
+        """Each norm's scale and shift (n, channels), of conditions (n, 256)."""
         parts = torch.addmm(self.bias, condition, self.weight).split(self.sizes, 1)
         return list(zip(parts[::2], parts[1::2], strict=True))
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
+    """One of BigGAN-deep's bottleneck blocks: four convolutions and a skip."""
+
     def __init__(self, block: Any) -> None:
         super().__init__()
         layers = [block.conv_0, block.conv_1, block.conv_2, block.conv_3]
@@ -78,13 +81,21 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor, norms: Sequence[Affine], last: Affine | None) -> Tensor:
+        """With its four `norms`, and the network's `last` if it is the final block."""
         y = self.convs[0](x, before=norms[0], after=norms[1])
         y = self.convs[2](self.convs[1](y, after=norms[2]), after=norms[3])
         result: Tensor = self.convs[3](y, skip=x, after=last)
         return result
 
 
+def _by_place(feature_map: Tensor) -> Tensor:
+    """(n, 1, places, channels), as attention with one head takes it."""
+    return feature_map.flatten(2).mT[:, None]
+
+
 class Attention(nn.Module):
+    """BigGAN's self-attention, with keys and values pooled by two."""
+
     def __init__(self, layer: Any) -> None:
         super().__init__()
         self.query = FusedConv(_weight(layer.snconv1x1_theta))
@@ -93,10 +104,9 @@ class Attention(nn.Module):
         self.out = FusedConv(_weight(layer.snconv1x1_o_conv) * layer.gamma)
 
     def forward(self, x: Tensor) -> Tensor:
+        """(n, channels, height, width), of the same."""
         maps = self.query(x), F.max_pool2d(self.key(x), 2), F.max_pool2d(self.value(x), 2)
-        query, key, value = (
-            part.flatten(2).mT[:, None] for part in maps
-        )  # (n, 1, places, channels)
+        query, key, value = map(_by_place, maps)
         if x.is_cuda:
             attended = F.scaled_dot_product_attention(query, key, value, scale=1.0)
         else:  # the CPU's fused attention takes four times as long
@@ -127,7 +137,7 @@ class FastBigGan(nn.Module):
         self.start.load_state_dict(
             {"weight": _weight(generator.gen_z), "bias": generator.gen_z.bias}
         )
-        self.blocks = nn.ModuleList(Block(block) for block in blocks)
+        self.blocks = nn.ModuleList(ResidualBlock(block) for block in blocks)
         self.attention = Attention(generator.layers[self.attend_before])
         # Only 3 of the last convolution's 128 outputs are used. Taking its 27 products first, and
         # then adding neighbours, reads the widest tensor once instead of nine times.
@@ -156,6 +166,7 @@ class FastBigGan(nn.Module):
         return (2 * logits.float()).sigmoid()  # (tanh + 1) / 2
 
     def forward(self, codes: Tensor) -> Tensor:
+        """Pictures (n, 3, 128, 128), of codes (n, 129)."""
         noise, classes = codes[:, :NOISE].float(), codes[:, NOISE].long()
         condition = torch.cat([noise, self.embeddings[classes]], 1)
         norms = self.norms(condition)
@@ -171,6 +182,7 @@ class FastBigGan(nn.Module):
 
 
 def sample_codes(count: int, classes: Sequence[int], generator: torch.Generator) -> Tensor:
+    """(count, 129) in fp16: truncated noise, then one of `classes`."""
     noise = nn.init.trunc_normal_(torch.empty(count, NOISE), generator=generator)  # within 2 sigma
     chosen = torch.tensor(classes)[torch.randint(len(classes), (count, 1), generator=generator)]
     return torch.cat([noise, chosen], 1).half()  # whole numbers up to 2,048 are exact
@@ -184,6 +196,7 @@ def package_pass(package: Any, codes: Tensor) -> Tensor:
 
 
 def relative_error(fast: Tensor, expected: Tensor) -> float:
+    """Of our pictures in [0, 1], against the package's in [-1, 1]."""
     return float((2 * fast.cpu() - 1 - expected.cpu()).norm() / expected.norm())
 
 
@@ -233,7 +246,7 @@ class CheckedBigGan:
             if isinstance(layer, FusedConv):
                 layer.triton = variant.triton
         # A GPU's kernels are chosen and tiled by the batch, so the check has a real one's size.
-        copies = max(1, self.compute.batch(SIDE) // CHECKED) if self.compute.cuda else 1
+        copies = max(1, self.compute.batch(RESOLUTION) // CHECKED) if self.compute.cuda else 1
         pictures = network(self.codes.repeat(copies, 1).to(self.compute.device))
         error = relative_error(pictures, self.expected.repeat(copies, 1, 1, 1))
         if not error < TOLERANCE:
@@ -263,6 +276,7 @@ class CheckedBigGan:
         return self.by_the_package(codes)
 
     def by_the_package(self, codes: Tensor) -> Tensor:
+        """Pictures in [0, 1] by the last resort, the package's own pass."""
         if self.on_device is None:  # a copy, since variants are built from the one on the CPU
             self.on_device = copy.deepcopy(self.package).to(self.compute.device)
         return (package_pass(self.on_device, codes) + 1) / 2
@@ -270,13 +284,14 @@ class CheckedBigGan:
 
 @lru_cache(1)
 def load_biggan(compute: Compute) -> CheckedBigGan:
+    """BigGAN with its published weights, which is loaded once."""
     return CheckedBigGan(weights.load("biggan"), compute)
 
 
 class BigGanPrior:
     """BigGAN as a prior, over all of ImageNet's classes or some."""
 
-    resolution = SIDE
+    resolution = RESOLUTION
     free = NOISE
 
     def __init__(self, compute: Compute, classes: Sequence[int] | None = None) -> None:
@@ -291,4 +306,5 @@ class BigGanPrior:
 
 
 def open_prior(sources: PriorSources) -> BigGanPrior:
+    """BigGAN, kept to the bank's classes."""
     return BigGanPrior(sources.compute, sources.options.classes)

@@ -22,5 +22,6 @@ class GeneratorPrior:
 
 
 def open_prior(sources: PriorSources) -> GeneratorPrior:
+    """The bank's HS-GAN generator."""
     assert sources.generator
     return GeneratorPrior(sources.generator)

@@ -8,7 +8,8 @@ Affine = tuple[Tensor, Tensor]  # scale and shift, each (n, channels); a ReLU fo
 
 
 def _activate(x: Tensor, affine: Affine, in_place: bool = False) -> Tensor:
-    scale, shift = (part[:, :, None, None].to(x.dtype) for part in affine)
+    scale = affine[0][:, :, None, None].to(x.dtype)
+    shift = affine[1][:, :, None, None].to(x.dtype)
     return torch.addcmul(shift, x, scale, out=x if in_place else None).relu_()
 
 
@@ -17,7 +18,7 @@ class FusedConv(nn.Module):
 
     weight: Tensor
     bias: Tensor
-    feature_maps: Tensor
+    taps: Tensor  # the weights as the Triton kernel reads them
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, double: bool = False) -> None:
         super().__init__()
@@ -44,11 +45,11 @@ class FusedConv(nn.Module):
         after: Affine | None = None,
         skip: Tensor | None = None,
     ) -> Tensor:
-        """`skip` may have more channels than the result, and half its side."""
+        """`skip` may have more channels than the result, and half its resolution."""
         if self.triton and not x.requires_grad:
             from voxelsight_models.priors.kernel import fused_conv  # Triton comes with CUDA builds
 
-            return fused_conv(x, self.feature_maps, self.bias, self.kernel, before, after, skip)
+            return fused_conv(x, self.taps, self.bias, self.kernel, before, after, skip)
         if before:
             x = _activate(x, before)
         if self.double_size:
@@ -56,8 +57,8 @@ class FusedConv(nn.Module):
         else:
             x = F.conv2d(x, self.weight, self.bias, padding=self.kernel // 2)
         if skip is not None:
-            side = skip.shape[-1]
-            x.unflatten(3, (side, -1)).unflatten(2, (side, -1)).add_(
+            cells = skip.shape[-1]
+            x.unflatten(3, (cells, -1)).unflatten(2, (cells, -1)).add_(
                 skip[:, : x.shape[1], :, None, :, None]
             )
         return _activate(x, after, in_place=not x.requires_grad) if after else x

@@ -41,5 +41,6 @@ class LibraryPrior:
 
 
 def open_prior(sources: PriorSources) -> LibraryPrior:
+    """The bank's extra images."""
     sets = [ImageSet.open(folder).images for folder in sources.image_sets]
     return LibraryPrior(sets, sources.compute)

@@ -51,6 +51,7 @@ class Sessions:
     gains: Tensor  # (known sessions, voxels)
 
     def known(self, index: int | Tensor) -> Correction:
+        """The correction of one of the training trials' sessions."""
         return Correction(self.offsets[index], self.gains[index])
 
     def correct_known(self, responses: Tensor, sessions: Sequence[list[int]]) -> None:
@@ -104,12 +105,14 @@ class Sessions:
         return self.known(self.nearest(responses))(responses)
 
     def save(self, path: Path) -> None:
+        """As one safetensors file."""
         tensors = vars(self) | vars(self.variation)
         del tensors["variation"]
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
 
     @classmethod
     def load(cls, path: Path) -> "Sessions":
+        """What `save` wrote."""
         found = {name: tensor.clone() for name, tensor in load_file(path).items()}  # off the file
         variation = Variation(**{field.name: found[field.name] for field in fields(Variation)})
         return cls(found["centre"], found["unit"], variation, found["offsets"], found["gains"])

@@ -25,7 +25,7 @@ def traits_of(dataset: Dataset, rows: Array) -> Tensor:
     sparse = dataset.images[:, ::step, ::step]
     pixels = torch.full((len(rows), *sparse.shape[1:]), 0.5)
     pixels[shown] = torch.from_numpy(sparse[stimuli[shown]] / np.float32(255))
-    pixels = pixels.permute(0, 3, 1, 2)  # (rows, 3, side, side)
+    pixels = pixels.permute(0, 3, 1, 2)  # (rows, 3, resolution, resolution)
     grey = pixels.mean(1, keepdim=True)
     edges = (grey - grey.roll(1, 2)).abs() + (grey - grey.roll(1, 3)).abs()
     parts = [adaptive_avg_pool2d(part, CELLS) for part in (grey, pixels - grey, edges)]

@@ -10,6 +10,7 @@ from voxelsight_models.training_data import TrainingData
 
 
 def fit_model(context: StepContext[Options]) -> StepSummary:
+    """The step's kind says which model, through the catalogue."""
     compute = best_compute()
     model = new_model(context.kind, context.options, context.seed, compute)
     attach(model, context.inputs, CachingOpener(compute))

@@ -27,6 +27,7 @@ class CachingOpener(ModelOpener):
     _recent: ClassVar[dict[str, dict[tuple[Path, Compute], AnyModel]]] = defaultdict(dict)
 
     def load(self, artifact: Artifact) -> AnyModel:
+        """From memory, if an earlier job left it there."""
         if artifact.dependencies or STEPS[artifact.kind].method:
             return super().load(artifact)
         recent, key = self._recent[artifact.kind], (artifact.path, self.compute)

@@ -59,6 +59,7 @@ def _write_controls(
 
 @torch.no_grad()
 def reconstruct(context: StepContext[ReconstructOptions]) -> ReconstructionSummary:
+    """Write a picture for each test stimulus, or for each test trial."""
     dataset, options, out = Dataset.open(context.one("dataset").path), context.options, context.out
     open_model = CachingOpener(best_compute())
     method = open_model(context.one("model"))

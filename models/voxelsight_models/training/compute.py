@@ -42,11 +42,13 @@ class Compute:
         return Compute(self.device)
 
     def autocast(self) -> torch.autocast:
+        """The context in which a network that learns runs in this precision."""
         # Autocast's weight cache cannot be used inside a CUDA graph.
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False)
 
     def place(self, module: ModuleT) -> ModuleT:
+        """Move a network to the device, in the memory layout that is fastest there."""
         module.to(self.device)
         if self.fast:
             module.to(memory_format=torch.channels_last)
@@ -71,30 +73,31 @@ class Compute:
         """`data` on the device if it fits there; otherwise it stays put and is streamed."""
         return data.to(self.device) if self.fits(data.nbytes) else data
 
-    def batch(self, side: int) -> int:
-        """How many pictures of this side to push through a frozen network at once."""
+    def batch(self, resolution: int) -> int:
+        """How many pictures of this resolution to push through a frozen network at once."""
         memory = torch.cuda.get_device_properties(self.device).total_memory if self.cuda else 0
         at_128 = 256 if memory > 20 * 2**30 else 64 if self.cuda else 16
-        return max(1, at_128 * 128**2 // max(side, 64) ** 2 >> BATCH_HALVINGS)
+        return max(1, at_128 * 128**2 // max(resolution, 64) ** 2 >> BATCH_HALVINGS)
 
-    def pictures(self, images: Array | Tensor, side: int | None = None) -> Tensor:
-        """(n, 3, side, side) in [0, 1] on the device, from (n, height, width, 3) uint8."""
+    def pictures(self, images: Array | Tensor, resolution: int | None = None) -> Tensor:
+        """(n, 3, resolution, resolution) in [0, 1] on the device, from uint8 images."""
         tensor = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images))
         pictures = tensor.to(self.device).permute(0, 3, 1, 2) / 255
-        return resize(pictures if self.fast else pictures.contiguous(), side)
+        return resize(pictures if self.fast else pictures.contiguous(), resolution)
 
-    def batches(self, images: Array | Tensor, side: int) -> Iterator[Tensor]:
-        step = self.batch(side)
+    def batches(self, images: Array | Tensor, resolution: int) -> Iterator[Tensor]:
+        """`pictures` of the images, as many at a time as suit the device."""
+        step = self.batch(resolution)
         for start in range(0, len(images), step):
-            yield self.pictures(images[start : start + step], side)
+            yield self.pictures(images[start : start + step], resolution)
 
     @torch.no_grad()
     def map(
-        self, function: Callable[[Tensor], Tensor], images: Array | Tensor, side: int
+        self, function: Callable[[Tensor], Tensor], images: Array | Tensor, resolution: int
     ) -> Tensor:
         """`function` of every image, in batches."""
         result, start = torch.empty(0), 0
-        for part in map(function, self.batches(images, side)):
+        for part in map(function, self.batches(images, resolution)):
             if not start:  # small parts, kept between large temporaries, would fragment the heap
                 result = part.new_empty(len(images), *part.shape[1:])
             result[start : start + len(part)] = part
@@ -157,15 +160,15 @@ def in_even_batches(
         yield function(*(part[rows] for part in parts))[: len(parts[0])]
 
 
-def gather(sets: list[tuple[Array, Array]], side: int, compute: Compute) -> Tensor:
-    """(n, side, side, 3) uint8 on the host: those rows of each array."""
+def gather(sets: list[tuple[Array, Array]], resolution: int, compute: Compute) -> Tensor:
+    """(n, resolution, resolution, 3) uint8 on the host: those rows of each array."""
     which = np.concatenate([np.full(len(rows), i) for i, (_, rows) in enumerate(sets)])
     rows = np.concatenate([rows for _, rows in sets])
-    what = f"Holding {len(rows):,} images at {side} px"
-    require_memory(what, len(rows) * side**2 * 3, "Lower the size, or use fewer images.")
-    result = torch.empty(len(rows), side, side, 3, dtype=torch.uint8)
+    what = f"Holding {len(rows):,} images at {resolution} px"
+    require_memory(what, len(rows) * resolution**2 * 3, "Lower the size, or use fewer images.")
+    result = torch.empty(len(rows), resolution, resolution, 3, dtype=torch.uint8)
     for i, (images, _) in enumerate(sets):
         mine = np.flatnonzero(which == i)
         for part in np.array_split(mine, 1 + len(mine) // 64):
-            result[part] = to_uint8(compute.exact.pictures(images[rows[part]], side))
+            result[part] = to_uint8(compute.exact.pictures(images[rows[part]], resolution))
     return result

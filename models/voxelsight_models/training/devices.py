@@ -47,6 +47,7 @@ class Build:
         return OLDEST_DRIVER[self.cuda[0]]
 
     def has_kernels_for(self, card: Card) -> bool:
+        """True also where the card's capability is unknown."""
         return card.capability is None or self.oldest <= card.capability <= self.newest
 
     def __str__(self) -> str:

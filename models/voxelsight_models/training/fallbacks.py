@@ -32,6 +32,7 @@ _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
 
 @contextmanager
 def watching(watch: Watch) -> Iterator[Watch]:
+    """Within it, fast paths report to `watch`."""
     token = _current.set(watch)
     try:
         if watch.forbidden:

@@ -17,6 +17,7 @@ PROBES = (2, 4)  # batch sizes; what they keep in common does not grow with the 
 
 
 def weight_bytes(model: nn.Module) -> int:
+    """Of the weights that learn."""
     return sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
 
 
@@ -56,6 +57,7 @@ class Budget:
     compute: Compute
 
     def require(self, needed: float) -> None:
+        """Refuse the work if the device has fewer than `needed` bytes."""
         device = self.compute.device
         on_gpu = (
             torch.cuda.get_device_properties(device).total_memory if self.compute.cuda else None
@@ -70,6 +72,7 @@ class Budget:
         require_memory(self.what, weights, self.remedy)  # it is built on the host
 
     def check_batches(self, training: Training) -> Training:
+        """Refuse a training whose batches cannot fit. Returns it."""
         activations = activation_bytes(training, self.compute)
         self.require(training_bytes(weight_bytes(training.model), activations))
         return training

@@ -49,6 +49,7 @@ class Training:
         return self.schedule.steps or self.schedule.epochs * (len(self.data[0]) // self.batch)
 
     def rate(self, step: int) -> float:
+        """The learning rate at `step`: a short warm-up, then a cosine, unless it is constant."""
         cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
         warm = min(1, (step + 1) / min(50, 1 + self.steps // 10))
         return self.schedule.learning_rate * (cosine * warm if self.anneal else 1)

@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class PriorEntry:
+    """A prior, as far as planning must know it."""
+
     module: str  # its `open_prior` takes a bank's options and inputs, and gives a `Prior`
     label: str  # what reports call it
     weights: tuple[str, ...] = ()

@@ -26,5 +26,5 @@ def _trunk(state: weights.State, _: Any) -> weights.State:
     return {k: v for k, v in state.items() if not k.startswith(("projection_head", "prototypes"))}
 
 
-WEIGHTS = {"swav": weights.Source(ADDRESS, _build, _trunk)}
+WEIGHTS = {"swav": weights.Publication(ADDRESS, _build, _trunk)}
 FAMILY = pooled("swav", 224, distance("swav", "SwAV", 224))

@@ -111,6 +111,7 @@ class CandidateBank(Model[BankOptions, BankSummary]):
         return resolve(f"{entry.module}:open_prior")(sources)
 
     def learn(self, data: TrainingData, monitor: Monitor) -> BankSummary:
+        """Draw the candidates, and predict the response to each."""
         if PRIORS[self.options.chosen_prior(bool(data.pool.image_sets))].takes == "images":
             self.image_sets = data.pool.image_sets
         count, duplicates = self.options.candidates, list[str]()

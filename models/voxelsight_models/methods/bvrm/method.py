@@ -88,6 +88,7 @@ class GanBvrm(Method[RankerOptions, RankerSummary]):
         return self.draw_avoiding(targets, make_thumbnails([]), monitor)
 
     def draw_avoiding(self, targets: Targets, stimuli: Array, monitor: Monitor) -> Reconstruction:
+        """Decode each target's category, rank that bank, and render its best candidates."""
         count = len(targets.responses)
         self._require_memory(count * self.options.keep)
         details: Details = {"scores": [], "copies_skipped": []}

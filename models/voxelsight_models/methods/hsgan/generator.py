@@ -55,6 +55,7 @@ class HsGanGenerator(Estimator[GeneratorOptions, GeneratorSummary]):
     seen: Array  # thumbnails of its training images
 
     def learn(self, data: TrainingData, monitor: Monitor) -> GeneratorSummary:
+        """Train the autoencoder (equations 5 and 6), then fit a Gaussian to its latents."""
         options, pool = self.options, data.pool
         has_extra = bool(pool.image_sets) and options.extra_images != 0
         sets, duplicates = pool.extra_images(monitor) if has_extra else _training_stimuli(pool)

@@ -20,7 +20,7 @@ class ImageLoss:
         self.lpips = compute.freeze(Lpips()) if self.options.perceptual == "lpips" else None
 
     def __call__(self, made: Tensor, real: Tensor, real_maps: list[Tensor]) -> Losses:
-        """`real_maps` are the backbone's taps of `real`, or empty if they are not at hand."""
+        """`real_maps` are the backbone's feature maps of `real`, or empty if not at hand."""
         options = self.options
         terms = {"pixel": F.mse_loss(made, real)}  # equation 2
         if options.perceptual_weight and self.lpips:  # equation 3

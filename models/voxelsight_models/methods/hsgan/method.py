@@ -42,6 +42,7 @@ class HsGan(Method[DecoderOptions, DecoderSummary]):
         return self.dependency("generator", HsGanGenerator)
 
     def learn(self, data: TrainingData, monitor: Monitor) -> DecoderSummary:
+        """Train the decoder through the frozen generator (equation 10)."""
         fitted, autoencoder = self.adopt(data), self.generator.network
         self.generator.refuse_seen(data.pool.test_thumbnails)
         higher = sorted({column for area in HIGHER for column in data.areas.get(area, [])})
@@ -98,6 +99,8 @@ class HsGan(Method[DecoderOptions, DecoderSummary]):
         return to_uint8(self.generator.network.generator(latents))
 
     def draw(self, targets: Targets, monitor: Monitor) -> Reconstruction:
+        """Decode each target's latent, and render it."""
+
         def pictures(responses: Tensor) -> Tensor:
             return self._render(self.decode(responses))
 

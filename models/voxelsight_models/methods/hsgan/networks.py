@@ -12,11 +12,12 @@ from voxelsight_models.pretrained.backbones import MAP_CHANNELS, SEMANTIC_WIDTH
 
 
 def levels_of(options: GeneratorOptions) -> list[int]:
+    """The hierarchical levels in use, from the shallowest."""
     return sorted(set(options.levels))
 
 
 class LevelEncoder(nn.Module):
-    """Figure 3a: one frozen tap to one vector."""
+    """Figure 3a: one frozen feature map to one vector."""
 
     def __init__(self, channels: int, level: int, options: GeneratorOptions) -> None:
         super().__init__()
@@ -30,13 +31,14 @@ class LevelEncoder(nn.Module):
         self.project = nn.Linear(width * options.cells**2, options.latent)
 
     def forward(self, feature_map: Tensor) -> Tensor:
+        """(n, latent), of (n, channels, height, width)."""
         pooled = F.adaptive_avg_pool2d(self.convolve(feature_map), self.cells)
         vector: Tensor = self.project(pooled.flatten(1))
         return vector
 
 
 class ImageEncoder(nn.Module):
-    """Frozen taps and semantic features to a latent whose values have unit variance."""
+    """Frozen feature maps and semantic features to a latent whose values have unit variance."""
 
     def __init__(self, options: GeneratorOptions) -> None:
         super().__init__()
@@ -48,6 +50,7 @@ class ImageEncoder(nn.Module):
         self.standardise = nn.BatchNorm1d(self.width, eps=1e-3, affine=False)
 
     def forward(self, feature_maps: list[Tensor], semantic: Tensor) -> Tensor:
+        """Latents (n, values), of the backbone's four maps and semantic features (n, features)."""
         vectors = [
             block(feature_maps[n - 1]).float()
             for n, block in zip(self.levels, self.blocks, strict=True)
@@ -66,6 +69,7 @@ class SelfAttention(nn.Module):
         self.gate = nn.Parameter(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
+        """(n, channels, height, width), of the same."""
         places = x.flatten(2).mT  # (n, places, channels)
         pooled = F.avg_pool2d(x, max(1, x.shape[-1] // 8)).flatten(2).mT
         weights = (self.query(places) @ self.key(pooled).mT).softmax(-1, dtype=x.dtype)
@@ -73,53 +77,57 @@ class SelfAttention(nn.Module):
         return x + attended.mT.unflatten(2, x.shape[2:])
 
 
+def _vector_widths(options: GeneratorOptions) -> dict[int, int]:
+    """How many of a latent's values each level of the generator reads, in the latent's order.
+
+    The semantic vector goes in with level 4's, which it follows in the latent.
+    """
+    widths = dict.fromkeys(levels_of(options), options.latent)
+    if options.semantic != "none":
+        widths[4] = widths.get(4, 0) + SEMANTIC_WIDTH[options.semantic]
+    return widths
+
+
 class Generator(nn.Module):
     """Figure 4: the deepest vectors start a map, and each doubling is joined by the next level."""
 
     def __init__(self, options: GeneratorOptions) -> None:
         super().__init__()
-        width, self.size = options.width, options.size
-        levels = levels_of(options)
-        # Level 4 is next to the semantic vector in a latent, so one slice holds both.
-        self.slices = {
-            n: slice(i * options.latent, (i + 1) * options.latent) for i, n in enumerate(levels)
-        }
-        deepest = options.latent * len(set(levels) - {4})
-        top = options.latent * (4 in levels) + SEMANTIC_WIDTH[options.semantic]
-        if top:
-            self.slices[4] = slice(deepest, deepest + top)
-        joined = {4: 4 * width, 3: width, 2: max(4, width // 4), 1: 4}
-        made = {4: 4 * width, 3: 2 * width, 2: width, 1: max(16, width // 2)}
+        width, self.size, self.widths = options.width, options.size, _vector_widths(options)
+        joined = {4: 4 * width, 3: width, 2: max(4, width // 4), 1: 4}  # channels of a level's map
+        doubled = {4: 4 * width, 3: 2 * width, 2: width, 1: max(16, width // 2)}  # and after it
         self.maps, self.doublings = nn.ModuleDict(), nn.ModuleDict()
         channels = 0
-        for level in (4, 3, 2, 1):
-            if part := self.slices.get(level):
-                side = self.size >> level
-                self.maps[str(level)] = nn.Linear(part.stop - part.start, joined[level] * side**2)
+        for level in range(max(self.widths), 0, -1):
+            if level in self.widths:
+                cells = (self.size // 2**level) ** 2
+                self.maps[str(level)] = nn.Linear(self.widths[level], joined[level] * cells)
                 channels += joined[level]
-            if channels:
-                self.doublings[str(level)] = nn.Sequential(
-                    nn.ConvTranspose2d(channels, made[level], 4, 2, 1, bias=False),
-                    nn.BatchNorm2d(made[level]),
-                    nn.ReLU(inplace=True),
-                    SelfAttention(made[level])
-                    if options.attention and level > 2
-                    else nn.Identity(),
-                )
-                channels = made[level]
+            attends = options.attention and level > 2
+            self.doublings[str(level)] = nn.Sequential(
+                nn.ConvTranspose2d(channels, doubled[level], 4, 2, 1, bias=False),
+                nn.BatchNorm2d(doubled[level]),
+                nn.ReLU(inplace=True),
+                SelfAttention(doubled[level]) if attends else nn.Identity(),
+            )
+            channels = doubled[level]
         self.to_rgb = nn.Conv2d(channels, 3, 3, padding=1)
 
+    def _map(self, level: int, vector: Tensor) -> Tensor:
+        """(n, channels, size / 2^level, size / 2^level), of that level's vector (n, values)."""
+        across = self.size // 2**level
+        return self.maps[str(level)](vector).unflatten(1, (across, across, -1)).permute(0, 3, 1, 2)
+
     def forward(self, latents: Tensor) -> Tensor:
-        """Pictures (n, 3, size, size) in [0, 1]."""
-        maps: list[Tensor] = []
-        for name, double in self.doublings.items():
-            if name in self.maps:
-                side = self.size >> int(name)
-                values = self.maps[name](latents[:, self.slices[int(name)]])
-                maps.append(values.unflatten(1, (side, side, -1)).permute(0, 3, 1, 2))
-            maps = [double(torch.cat(maps, 1))]
-        logits: Tensor = self.to_rgb(maps[0])
-        return logits.float().sigmoid()
+        """Pictures (n, 3, size, size) in [0, 1], of latents (n, values)."""
+        vectors = dict(zip(self.widths, latents.split([*self.widths.values()], 1), strict=True))
+        deepest = max(vectors)
+        x = self._map(deepest, vectors[deepest])
+        for level in range(deepest, 0, -1):
+            if level in vectors and level != deepest:
+                x = torch.cat([x, self._map(level, vectors[level])], 1)
+            x = self.doublings[str(level)](x)  # (n, channels, 2 * height, 2 * width)
+        return self.to_rgb(x).float().sigmoid()
 
 
 class PatchDiscriminator(nn.Sequential):
@@ -163,6 +171,7 @@ class ResidualMlp(nn.Module):
         self.last = nn.Linear(options.hidden, outputs)
 
     def forward(self, responses: Tensor) -> Tensor:
+        """(trials, outputs), of (trials, voxels)."""
         x = self.first(responses)
         for block in self.blocks:
             x = x + block(x)
@@ -193,8 +202,10 @@ class Decoder(nn.Module):
                 self.branches[name] = ResidualMlp(inputs, outputs, options)
 
     def inputs(self, branch: str, responses: Tensor) -> Tensor:
+        """The columns of `responses` (trials, voxels) that a branch reads."""
         return responses[:, self.higher] if branch == "semantic" else responses
 
     def forward(self, responses: Tensor) -> Tensor:
+        """Latents (trials, values), of scaled responses (trials, voxels)."""
         parts = [branch(self.inputs(name, responses)) for name, branch in self.branches.items()]
         return torch.cat(parts, 1).float()

@@ -18,6 +18,7 @@ SAMPLES = 8
 def semantic_features(
     images: Array | Tensor, options: GeneratorOptions, compute: Compute
 ) -> Tensor:
+    """Figure 3b: (images, features), of which there are none without a semantic encoder."""
     if options.semantic == "none":
         return torch.empty(len(images), 0, device=compute.device)
     return compute.map(semantic_network(options.semantic, compute).semantic, images, options.size)
@@ -27,7 +28,7 @@ def semantic_features(
 def cached_feature_maps(
     images: Tensor, options: GeneratorOptions, compute: Compute
 ) -> list[Tensor]:
-    """The backbone's taps of every image, (images, side, side, channels), or none if too large."""
+    """The backbone's maps (images, height, width, channels) of all, or none if too large."""
     backbone = resnet(options.backbone, compute)
     sample = backbone(compute.pictures(images[:1]))
     if not (

@@ -88,9 +88,11 @@ class FeatureDecoder(nn.Module):
         return F.normalize(features @ self.known["axes"]), self.known["stretch"] * layout
 
     def standard_features(self, features: Tensor) -> Tensor:
+        """What `features_of` gives, as standard scores."""
         return (features - self.known["feature_mean"]) / self.known["feature_spread"]
 
     def standard_layout(self, layout: Tensor) -> Tensor:
+        """What `layout_of` gives, as standard scores."""
         return (layout - self.known["layout_mean"]) / self.known["layout_spread"]
 
 

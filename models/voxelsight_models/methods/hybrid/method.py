@@ -57,6 +57,7 @@ class Hybrid(Method[HybridOptions, HybridSummary]):
         return self.dependency("encoder", EncodingModel)
 
     def learn(self, data: TrainingData, monitor: Monitor) -> HybridSummary:
+        """Train the feature decoder on the encoder's predictions for every image at hand."""
         scaling = common_scaling(self.hsgan, self.encoder)
         sets, duplicates = data.pool.extra_images(monitor)
         sets.append((data.pool.dataset.images, np.array(data.pool.training_stimuli, int)))
@@ -76,6 +77,7 @@ class Hybrid(Method[HybridOptions, HybridSummary]):
         )
 
     def draw(self, targets: Targets, monitor: Monitor) -> Reconstruction:
+        """Refine HS-GAN's picture of each target, a few targets at a time."""
         # A backward pass takes several times the memory of a frozen network's forward pass.
         size = self.compute.batch(self.options.input_size) // (4 if self.compute.cuda else 2)
         refined = partial(self._refine, monitor=monitor)
