@@ -19,7 +19,12 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize(
     ("page", "language"),
-    [("README.md", "python"), ("docs/python.md", "python"), ("docs/http.md", "bash")],
+    [
+        ("README.md", "python"),
+        ("docs/python.md", "python"),
+        ("docs/library.md", "python"),
+        ("docs/http.md", "bash"),
+    ],
 )
 def test_the_examples_run(service, subject_file, tmp_path, page, language):
     needs("curl")
@@ -54,6 +59,16 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page.name, target)
 
 
+def test_the_papers_tables_name_what_their_files_hold():
+    page = (ROOT / "docs/architecture.md").read_text()
+    rows = re.findall(r"\| `(\S+\.py)` \| (`.*`) \|", page)
+    assert len(rows) > 15
+    for file, names in rows:
+        source = (ROOT / "models/voxelsight_models" / file).read_text()
+        for name in re.findall(r"`(\w+)`", names):
+            assert re.search(rf"^(class |def )?{name}\b", source, re.MULTILINE), (file, name)
+
+
 USE_THE_ADDITIONS = """
 import json
 from pathlib import Path
@@ -82,9 +97,10 @@ def test_a_method_a_prior_a_metric_and_a_format_are_each_a_module_and_an_entry(
     )
     for name, code in blocks:
         file = tmp_path / name
-        if file.exists():  # each catalogue ends with its list's closing bracket
-            *lines, bracket = file.read_text().splitlines(keepends=True)
-            code = "".join([*lines, code, bracket])
+        if file.exists():  # the entry goes last in the catalogue's list
+            whole = file.read_text()
+            end = re.search(r"^[}\]]$", whole, re.MULTILINE).start()
+            code = whole[:end] + code + whole[end:]
         file.write_text(code)
     shutil.copy(subject_file, tmp_path)
     env = os.environ | {"PYTHONPATH": os.pathsep.join([*packages, str(ROOT)])}
