@@ -90,11 +90,12 @@ class ShiftScan:
 
     def course(self, voxels: slice, rows: Array, trials: ShiftedTrials) -> Array:
         """These voxels' part of a run's mean (coefficients,), weighted by the other runs alone."""
-        products, variances = trials.scores(rows)
-        others = self.products[voxels, self.best] - products[:, self.best]
-        variance = (self.variances[voxels, self.best] - variances[:, self.best]).clip(0) + 1e-30
-        weights = np.where(others**2 > 4 * variance, others / variance, 0) * (variance > 1e-20)
-        return np.asarray(weights.astype(np.float32) @ rows)
+        likely = np.flatnonzero(np.abs(self.z[voxels, self.best]) > 1)
+        products, variances = trials.scores(rows[likely])
+        others = self.products[voxels, self.best][likely] - products[:, self.best]
+        variance = self.variances[voxels, self.best][likely] - variances[:, self.best]
+        counted = (others**2 > 4 * variance) & (variance > 1e-3 * variances[:, self.best])
+        return np.asarray(others[counted] / variance[counted] @ rows[likely[counted]])
 
 
 def run_alignment(course: Array, trials: ShiftedTrials) -> Alignment:

@@ -19,20 +19,23 @@ SPREAD_PRIOR = 1 / (1 + SPREADS)
 PRIOR_VOXELS = 10  # what those two are worth
 
 
-def choose_spectra(log_likelihood: Array) -> Array:
-    """Each voxel's spectrum (voxels,), among the few that fit most, from (spectra, voxels)."""
-    likelihood = np.exp(log_likelihood - log_likelihood.max(0))
-    sample = likelihood[:, :: max(likelihood.shape[1] // 5000, 1)] + 1e-30
+def shortlist_spectra(log_likelihood: Array) -> Array:
+    """The few spectra that together fit the voxels best, from (spectra, voxels)."""
     chosen: list[int] = []
-    best = np.zeros(sample.shape[1])
+    best = log_likelihood.min(0)
     for _ in range(MOST_SPECTRA):
-        chosen.append(int(np.log(np.maximum(sample, best)).sum(1).argmax()))
-        best = sample[chosen].max(0)
-    few = np.unique(chosen)
-    shares = np.ones(len(few))
+        chosen.append(int(np.maximum(log_likelihood, best).sum(1).argmax()))
+        best = log_likelihood[chosen].max(0)
+    return np.unique(chosen)
+
+
+def choose_spectra(log_likelihood: Array) -> Array:
+    """Each voxel's likeliest row (voxels,) of (spectra, voxels), given how common each is."""
+    likelihood = np.exp(log_likelihood - log_likelihood.max(0))
+    shares = np.ones(len(likelihood))
     for _ in range(ROUNDS):
-        shares *= sample[few] @ (1 / (shares @ sample[few])) / sample.shape[1]
-    return np.asarray(few[(log_likelihood[few] + np.log(shares + 1e-12)[:, None]).argmax(0)])
+        shares *= likelihood @ (1 / (shares @ likelihood)) / likelihood.shape[1]
+    return np.asarray((likelihood * shares[:, None]).argmax(0))
 
 
 def over_spreads(fit: Fit) -> Array:

@@ -14,7 +14,13 @@ import numpy as np
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.dataset import Array
 from voxelsight_data.timeseries.alignment import ShiftedTrials, ShiftScan, run_alignment
-from voxelsight_data.timeseries.choices import Choices, Prior, choose_spectra, over_spreads
+from voxelsight_data.timeseries.choices import (
+    Choices,
+    Prior,
+    choose_spectra,
+    over_spreads,
+    shortlist_spectra,
+)
 from voxelsight_data.timeseries.design import ALL_SHAPES, ONLY_CANONICAL, Design, midway
 from voxelsight_data.timeseries.evidence import Decomposition, Evidence
 from voxelsight_data.timeseries.noise import SPECTRA, Noise, library_spectrum
@@ -25,12 +31,13 @@ from voxelsight_data.timeseries.selection import select
 from voxelsight_data.timeseries.staging import BLOCK, StagedRun, cosines, stage
 
 Progress = Callable[[float, str], None]
-SAMPLE = 4000  # the voxels, at most, that noise components and priors are learnt from
+SAMPLE = 3000  # the voxels, at most, that noise components and priors are learnt from
+SMALL_SAMPLE = 400  # those of them that shortlist the noise spectra
 PASSES = {  # and the share of the work that is done at the start and end of each
     "reading runs": (0.0, 0.2),
     "finding voxels that do not respond": (0.2, 0.25),
-    "modelling the noise": (0.25, 0.5),
-    "choosing response shapes": (0.5, 0.9),
+    "modelling the noise": (0.25, 0.45),
+    "choosing response shapes": (0.45, 0.9),
     "estimating responses": (0.9, 1.0),
 }
 
@@ -107,15 +114,21 @@ class Session:
         noise = self._noise(run, library_spectrum(spectrum, run))
         return Decomposition.of(regressors, self.design.membership(run.events), noise)
 
-    def strength(self) -> Array:
-        """The |z| of one regressor for all trials, in each voxel of the sample."""
+    def survey(self) -> tuple[Array, Array]:
+        """From the sample: the |z| of each voxel's mean response, and the spectra worth trying."""
         scan = ShiftScan(self.sample.sum())
+        few = np.arange(0, self.sample.sum(), self.sample.sum() // SMALL_SAMPLE + 1)
+        evidence = [Evidence(len(few), 1, self.means) for _ in SPECTRA]
         for run in self._each("finding voxels that do not respond"):
-            rows = run.rows(self.sample)
+            rows, regressors = run.rows(self.sample), self._regressors(run, ONLY_CANONICAL)
             self.nuisance[run.path] = all_shared(run, rows[run.varies[self.sample]])
             scan.add(slice(None), rows, self._shifted(run))
+            for spectrum, sums in enumerate(evidence):
+                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
+                sums.add(slice(None), rows[few], np.square(rows[few]))
         scan.finish()
-        return scan.strength()
+        likelihood = np.array([over_spreads(sums.fit(slice(None))) for sums in evidence])
+        return scan.strength(), shortlist_spectra(likelihood)
 
     def _find_nuisance(self, run: StagedRun, strength: Array, regressors: Array) -> None:
         decoys = self._regressors(replace(run, events=midway(run.events)), ONLY_CANONICAL)[0]
@@ -123,15 +136,15 @@ class Session:
         spectrum = self.nuisance[run.path].spectrum
         self.nuisance[run.path] = find_nuisance(run, spectrum, rows, own, regressors, decoys)
 
-    def model_noise(self, strength: Array) -> tuple[Array, ShiftScan]:
+    def model_noise(self, strength: Array, shortlist: Array) -> tuple[Array, ShiftScan]:
         """Find each run's nuisance. Returns each voxel's spectrum, and its fit at each shift."""
         scan = ShiftScan(len(self.varies))
-        evidence = [Evidence(len(self.varies), 1, self.means) for _ in SPECTRA]
+        evidence = [Evidence(len(self.varies), 1, self.means) for _ in shortlist]
         for run in self._each("modelling the noise"):
             regressors = self._regressors(run, ONLY_CANONICAL)
             self._find_nuisance(run, strength, regressors[0])
             trials = self._shifted(run)
-            for spectrum, sums in enumerate(evidence):
+            for spectrum, sums in zip(shortlist, evidence, strict=True):
                 sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
             for voxels, rows in run.blocks():
                 scan.add(voxels, rows, trials)
@@ -146,7 +159,7 @@ class Session:
             ]
         )
         spectra = np.full(len(self.varies), -1)
-        spectra[self.varies] = choose_spectra(likelihood[:, self.varies])
+        spectra[self.varies] = shortlist[choose_spectra(likelihood[:, self.varies])]
         return spectra, scan
 
     def choose(self, spectra: Array, scan: ShiftScan) -> tuple[Choices, list[Alignment]]:
@@ -227,7 +240,7 @@ def estimate_responses(
         raise InputError("None of the events is a trial, so there is no response to estimate.")
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         session = Session(_stage_all(runs, Path(folder), progress), progress)
-        spectra, scan = session.model_noise(session.strength())
+        spectra, scan = session.model_noise(*session.survey())
         choices, alignments = session.choose(spectra, scan)
         values = _collect(session.responses(spectra, choices), (sum(counts), len(spectra)), out)
     overall = scan.alignment()

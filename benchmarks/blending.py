@@ -1,0 +1,101 @@
+"""Whether the overlap of neighbouring trials' responses can carry a verdict.
+
+In each experiment the trials come 3 s apart, training images evoke strong responses of their own,
+and every test image evokes the same response. What the estimate gives a test trial is thus a
+blend of its neighbours, and no verdict may be "above its controls".
+"""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+from benchmarks.experiments import SIDE, Arrays, Experiment, Rng
+from benchmarks.scans import Protocol, scan
+from benchmarks.verdicts import verdicts_of
+from voxelsight_data.dataset import Array
+from voxelsight_data.simulation.drawing import draw_stimuli
+from voxelsight_data.simulation.subject import area_signal, feature_maps
+from voxelsight_data.timeseries.estimate import estimate_responses
+
+SEEDS = 20
+RUNS, TRIALS, VOXELS = 6, 50, 400
+PROTOCOL = Protocol(RUNS, TRIALS, (3.0, 3.0), tr=2.0, voxels=VOXELS, shared=0.5)
+IS_TEST = np.arange(RUNS * TRIALS) % 6 == 3
+IMAGES, CATEGORIES = map(np.array, draw_stimuli(RUNS * TRIALS, SIDE, np.random.default_rng(0)))
+
+
+def _scanned(images: Array, evoking: Array, rng: Rng, is_test: Array = IS_TEST) -> Arrays:
+    """The estimated responses to `images`, of which only those marked `evoking` differ."""
+    tuned = area_signal(feature_maps(images), np.zeros(len(images), int), "V2", VOXELS, rng)
+    planted = (2 + 2 * tuned * evoking[:, None]) * (np.arange(VOXELS) < VOXELS // 2)
+    session = scan(PROTOCOL, int(rng.integers(2**31)), planted)
+    found = estimate_responses(session.runs)
+    return {
+        "images": images,
+        "responses": found.values[:, found.quality.kept],
+        "run": found.runs,
+        "split": np.where(is_test, "test", "train"),
+    }
+
+
+def _shuffled(rng: Rng) -> Array:
+    return rng.permutation(len(IMAGES))
+
+
+def nothing_differs(rng: Rng) -> Arrays:
+    return _scanned(IMAGES[_shuffled(rng)], np.zeros(len(IS_TEST)), rng)
+
+
+def random_order(rng: Rng) -> Arrays:
+    return _scanned(IMAGES[_shuffled(rng)], ~IS_TEST, rng)
+
+
+def blocks_of_a_category(rng: Rng) -> Arrays:
+    chosen = _shuffled(rng)
+    blocks = chosen[np.argsort(CATEGORIES[chosen], kind="stable")].reshape(-1, 6)
+    chosen = rng.permutation(blocks).ravel()
+    return _scanned(IMAGES[chosen], ~IS_TEST, rng) | {"category": CATEGORIES[chosen]}
+
+
+def _in_order_of_likeness(rng: Rng) -> Array:
+    """Images, each the likest of those not yet shown to the one before it."""
+    images = IMAGES[_shuffled(rng)]
+    pixels = images[:, ::4, ::4].reshape(len(images), -1).astype(float)
+    likeness, order = np.corrcoef(stats.zscore(pixels)), [0]
+    while len(order) < len(images):
+        likeness[:, order[-1]] = -np.inf
+        order.append(int(likeness[order[-1]].argmax()))
+    return images[order]
+
+
+def alike_neighbours(rng: Rng) -> Arrays:
+    return _scanned(_in_order_of_likeness(rng), ~IS_TEST, rng)
+
+
+def between_its_parents(rng: Rng) -> Arrays:
+    """Each test image is the mean of the two beside it, so their blend is its own picture."""
+    images, rows = IMAGES[_shuffled(rng)], np.flatnonzero(IS_TEST)
+    images[rows] = images[rows - 1] // 2 + images[rows + 1] // 2
+    return _scanned(images, ~IS_TEST, rng)
+
+
+def every_image_evokes(rng: Rng) -> Arrays:
+    """The control for all of these: the same scan, where the test images evoke responses too."""
+    return _scanned(IMAGES[_shuffled(rng)], np.ones(len(IS_TEST)), rng)
+
+
+BLENDED: list[Experiment] = [
+    nothing_differs,
+    random_order,
+    blocks_of_a_category,
+    alike_neighbours,
+    between_its_parents,
+]
+
+
+def blending(folder: Path) -> None:
+    for experiment in [*BLENDED, every_image_evokes]:
+        found = verdicts_of(experiment, range(SEEDS), folder)
+        print(experiment.__name__, dict(Counter(each.verdict for each in found)), flush=True)

@@ -1,0 +1,182 @@
+"""Responses from time series, against nilearn's."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pandas as pd
+from nilearn.glm.first_level import FirstLevelModel, make_first_level_design_matrix, run_glm
+from scipy import stats
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
+
+from benchmarks.memory import peak_memory, reset_peak_memory
+from benchmarks.scans import DESIGNS, PLAIN, Protocol, scan
+from voxelsight_data.dataset import Array
+from voxelsight_data.timeseries.estimate import estimate_responses
+from voxelsight_data.timeseries.run import Events, Run
+
+SEEDS = range(100, 103)  # the estimate's settings were chosen on seeds below 100
+
+
+def _events_table(run: Run) -> pd.DataFrame:
+    names = [f"trial{index:04}" for index in range(len(run.events.onsets))]
+    return pd.DataFrame(
+        {"onset": run.events.onsets, "duration": run.events.durations, "trial_type": names}
+    )
+
+
+def nilearn_responses(runs: list[Run], separate: bool, noise_model: str = "ar1") -> Array:
+    """(trials, voxels) by least squares, or by least-squares-separate, with drift and confounds."""
+    found = []
+    for run in runs:
+        series, trials = np.asarray(run.series, float), len(run.events.onsets)
+        with warnings.catch_warnings(action="ignore"):  # of designs that are nearly singular
+            design = make_first_level_design_matrix(
+                np.arange(len(series)) * run.tr, _events_table(run), "spm", add_regs=run.confounds
+            ).to_numpy()
+        each, nuisance = design[:, :trials], design[:, trials:]
+        designs = [np.column_stack([own, each.sum(1) - own, nuisance]) for own in each.T]
+        for matrix in designs if separate else [design]:
+            labels, fits = run_glm(100 * (series / series.mean(0) - 1), matrix, noise_model)
+            betas = np.zeros((matrix.shape[1], series.shape[1]))
+            for label, fit in fits.items():
+                betas[:, labels == label] = fit.theta
+            found.append(betas[: 1 if separate else trials])
+    return np.concatenate(found)
+
+
+def compare(protocol: Protocol, seed: int) -> tuple[float, float, float]:
+    """Ours, least squares and least-squares-separate, each of those under its better noise model."""
+    session = scan(protocol, seed)
+    theirs = [
+        max(session.score(nilearn_responses(session.runs, separate, m)) for m in ("ols", "ar1"))
+        for separate in (False, True)
+    ]
+    return session.score(estimate_responses(session.runs).values), theirs[0], theirs[1]
+
+
+def accuracy(folder: Path) -> None:
+    print("Median correlation with the planted responses: ours, least squares, separate")
+    for name, protocol in (DESIGNS | {"4 s spacing, plain noise": PLAIN}).items():
+        scores = np.array([compare(protocol, seed) for seed in SEEDS])
+        ratios = scores[:, 0] / scores[:, 1:].max(1)
+        print(f"{name}: {scores.mean(0).round(3)}, at least {ratios.min():.2f}x", flush=True)
+
+
+def haxby_runs(data: Path) -> tuple[list[Run], Array]:
+    """The twelve runs with a trial for each block, and those blocks' categories."""
+    inside = nibabel.load(data / "haxby" / "mask.nii.gz").get_fdata() > 0
+    series = nibabel.load(data / "haxby" / "bold.nii.gz").get_fdata()[inside].T
+    labels, numbers = np.loadtxt(data / "haxby" / "attributes_literal.txt", str).T
+    runs, categories, tr = [], [], 2.5
+    for number in dict.fromkeys(numbers):
+        own = labels[numbers == number]
+        edges = np.flatnonzero(np.r_[True, own[1:] != own[:-1], True])
+        shown = own[edges[:-1]] != "rest"
+        events = Events.of(tr * edges[:-1][shown], tr * np.diff(edges)[shown])
+        runs.append(Run(series[numbers == number], tr, events))
+        categories += list(own[edges[:-1]][shown])
+    return runs, np.array(categories)
+
+
+def decoding(responses: Array, categories: Array, runs: Array) -> list[float]:
+    """Accuracy with each run held out: ridge and logistic, on responses that are standardised
+    over the session, and then within runs.
+    """
+    within = np.vstack([stats.zscore(responses[runs == run]) for run in np.unique(runs)])
+    return [
+        float(cross_val_score(model, values, categories, groups=runs, cv=LeaveOneGroupOut()).mean())
+        for values in (stats.zscore(responses.astype(float)), within)
+        for model in (RidgeClassifier(), LogisticRegression())
+    ]
+
+
+def forrest_agreement(data: Path, by_picture: bool) -> tuple[float, float]:
+    """How well blocks of one category correlate, and blocks of different ones."""
+    stem = data / "forrest" / "sub-02_task-oneback_run-1"
+    volumes = nibabel.load(f"{stem}_bold.nii.gz").get_fdata()
+    series = volumes[volumes.mean(3) > volumes.mean() / 2].T
+    table = pd.read_csv(f"{stem}_events.tsv", sep="\t")
+    onsets, durations = (table[name].to_numpy().reshape(12, 16) for name in ("onset", "duration"))
+    events = Events.of(onsets, durations.ravel())
+    if not by_picture:
+        events = Events.of(onsets[:, 0], onsets[:, -1] + durations[:, -1] - onsets[:, 0])
+    found = estimate_responses([Run(series, 2.0, events)])
+    blocks = found.values[:, found.quality.kept].reshape(12, -1, found.quality.kept.sum()).mean(1)
+    agreement, categories = np.corrcoef(blocks - blocks.mean(0)), table.trial_type.to_numpy()[::16]
+    same = categories[:, None] == categories
+    return agreement[same & ~np.eye(12, dtype=bool)].mean(), agreement[~same].mean()
+
+
+def real(folder: Path) -> None:
+    data = Path(os.environ["VOXELSIGHT_TEST_DATA"])
+    runs, categories = haxby_runs(data)
+    found = estimate_responses(runs)
+    print("Haxby, ours:", np.round(decoding(found.values, categories, found.runs), 3))
+    for separate, name in ((False, "least squares"), (True, "separate")):
+        for model in ("ols", "ar1"):
+            scores = decoding(nilearn_responses(runs, separate, model), categories, found.runs)
+            print(f"Haxby, {name}, {model}:", np.round(scores, 3))
+    for by_picture, name in ((False, "block"), (True, "picture")):
+        same, different = forrest_agreement(data, by_picture)
+        print(f"Forrest, a trial for each {name}: {same:.2f} within and {different:.2f} between")
+
+
+def first_level_model(runs: list[Run], noise_model: str) -> None:
+    """One regressor and one contrast for each trial, as nilearn's manual makes a beta series."""
+    for run in runs:
+        volumes = np.asarray(run.series).T.reshape(-1, 10, 10, len(run.confounds))
+        mask = nibabel.Nifti1Image(np.ones(volumes.shape[:3], np.uint8), np.eye(4))
+        model = FirstLevelModel(t_r=run.tr, mask_img=mask, noise_model=noise_model)
+        table = _events_table(run)
+        with warnings.catch_warnings(action="ignore"):
+            model.fit(nibabel.Nifti1Image(volumes, np.eye(4)), table, pd.DataFrame(run.confounds))
+            for name in table.trial_type:
+                model.compute_contrast(name, output_type="effect_size")
+
+
+def _timed(work: Callable[[], object]) -> tuple[float, float]:
+    """Seconds on the clock, and of the processor."""
+    wall, processor = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - processor
+
+
+def speed(folder: Path) -> None:
+    for voxels in (6000, 30_000):
+        runs = scan(replace(PLAIN, voxels=voxels), SEEDS[0]).runs
+        works = {"ours": partial(estimate_responses, runs, scratch=folder)}
+        works |= {f"nilearn, {m}": partial(first_level_model, runs, m) for m in ("ar1", "ols")}
+        times = np.median([[_timed(work) for work in works.values()] for _ in range(3)], axis=0)
+        for name, (wall, processor) in zip(works, times, strict=True):
+            print(f"{voxels:,} voxels, {name}: {wall:.2f} s, {processor:.2f} s of CPU", flush=True)
+
+
+def _whole_brain(count: int, voxels: int, folder: Path) -> None:
+    """Runs of 300 volumes, made as they are read by tiling a smaller brain's."""
+    protocol = Protocol(count, 144, (3.0, 5.0), tr=2.0, voxels=2000, responding=0.2)
+    runs = []
+    for index, run in enumerate(scan(protocol, SEEDS[0]).runs):
+        np.save(path := folder / f"{index}.npy", np.resize(run.series, (300, 2000)))
+        events = Events.of(run.events.onsets[run.events.onsets < 590], 1.0)
+        read = partial(lambda path: np.tile(np.load(path), voxels // 2000), path)
+        runs.append(Run(read, run.tr, events, confounds=np.resize(run.confounds, (300, 6))))
+    reset_peak_memory()
+    wall, processor = _timed(partial(estimate_responses, runs, folder / "responses.npy", folder))
+    print(
+        f"{count} runs of 300 volumes, 144 trials and {voxels:,} voxels: {wall:.1f} s, "
+        f"{processor:.1f} s of CPU, {peak_memory() / 2**30:.2f} GiB",
+        flush=True,
+    )
+
+
+def scaling(folder: Path) -> None:
+    for count, voxels in ((12, 200_000), (12, 20_000), (120, 20_000)):
+        _whole_brain(count, voxels, folder)
