@@ -105,14 +105,18 @@ def _listed(members: list[Member], scratch: Scratch) -> list[RunSources]:
 
 
 def _by_bids_names(runs: Sequence[str], tables: Sequence[str]) -> list[int | None] | None:
-    """Each run's nearest table, if BIDS names tell the tables apart and some fit."""
+    """Each run's nearest table, if BIDS names tell the tables apart and say which fit."""
     run_names = list(filter(None, map(bids.parse, runs)))
     table_names = list(filter(None, map(bids.parse, tables)))
     distinct = {tuple(name.entities.items()) for name in table_names}
     if len(run_names) < len(runs) or len(distinct) < len(tables):
         return None
     found = [bids.applying(table_names, run) for run in run_names]
-    return [tables.index(own[-1].path) if own else None for own in found] if any(found) else None
+    tasks = [{name.entities.get("task") for name in names} for names in (run_names, table_names)]
+    are_of_other_tasks = None not in tasks[0] | tasks[1] and not tasks[0] & tasks[1]
+    if not (any(found) or are_of_other_tasks):
+        return None
+    return [tables.index(own[-1].path) if own else None for own in found]
 
 
 def _by_numbers(runs: Sequence[str], tables: Sequence[str]) -> list[int | None] | None:
@@ -172,4 +176,6 @@ def find_sources(
     if confounds := scratch.unpack(uploads.confounds):
         paired = _tables_for(runs, confounds, "confounds")
         runs = [replace(run, confounds=own) for run, own in zip(runs, paired, strict=True)]
-    return runs
+    if is_folder:
+        return runs
+    return [runs[place] for place in order_files([run.name for run in runs])[0]]
