@@ -97,7 +97,7 @@ def test_listed_runs_give_what_their_folder_gives(scan, betas, tmp_path):
 def test_with_no_region_only_responding_voxels_reach_the_dataset(scan, betas, lab):
     visual = np.any([volume(path) > 0 for path in scan.root.glob("**/*label-*")], axis=0).ravel()
     ids = by_hand(lab, scan, betas).voxels.ids
-    assert visual[ids].mean() > 0.8
+    assert (~visual[ids]).sum() < 0.4 * (420 - visual.sum())
     assert visual[ids].sum() > 0.9 * visual.sum()
     assert lab.summary["dropped"]["unresponsive_voxels"] == 420 - len(ids)
     assert lab.summary["dropped"]["constant_voxels"] == 0
