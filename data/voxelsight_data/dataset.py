@@ -27,8 +27,10 @@ class Voxels(BaseModel):
 
 @dataclass(frozen=True)
 class Dataset:
+    """One subject's responses, the images that were shown, and what is known of each."""
+
     responses: Array  # (trials, voxels) float32
-    images: Array  # (stimuli, side, side, 3) uint8
+    images: Array  # (stimuli, resolution, resolution, 3) uint8
     trials: Trials
     voxels: Voxels
 
@@ -63,7 +65,9 @@ def save_tables(folder: Path, trials: Trials, voxels: Voxels) -> None:
 
 @dataclass(frozen=True)
 class ImageSet:
-    images: Array  # (images, side, side, 3) uint8
+    """Images without responses."""
+
+    images: Array  # (images, resolution, resolution, 3) uint8
     names: list[str]
 
     @classmethod
@@ -77,4 +81,5 @@ def save_names(folder: Path, names: list[str]) -> None:
 
 
 def pixel_hash(image: Array) -> str:
+    """What tells equal arrays from others."""
     return hashlib.sha256(image.tobytes()).hexdigest()[:24]

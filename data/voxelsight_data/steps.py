@@ -36,10 +36,12 @@ from voxelsight_data.thumbnails import make_thumbnails
 
 
 def sources_of(files: list[Artifact]) -> list[Source]:
+    """Uploaded files, for reading."""
     return [Source(file.name, file.path) for file in files]
 
 
 def file_records(inputs: dict[str, list[Artifact]]) -> list[FileRecord]:
+    """The name and checksum of each file among a step's inputs."""
     files = [file for slot in inputs.values() for file in slot if file.kind == "file"]
     return [FileRecord(name=file.name, sha256=file.key) for file in files]
 
@@ -63,6 +65,7 @@ def _import(
 
 
 def import_dataset(context: StepContext[ImportOptions]) -> DatasetSummary:
+    """A dataset from a lab's files."""
     return _import(context, sources_of(context.all("files")), sources_of(context.all("trials")))
 
 
@@ -84,6 +87,7 @@ def _finish_images(out: Path, names: list[str]) -> ImageSetSummary:
 
 
 def import_images(context: StepContext[ImageSetOptions]) -> ImageSetSummary:
+    """An image set from folders, archives or arrays."""
     with scratch_beside(context.out) as scratch:
         pictures = read_pictures(
             sources_of(context.all("files")), ImportOptions(**context.options.model_dump()), scratch
@@ -98,6 +102,7 @@ def import_images(context: StepContext[ImageSetOptions]) -> ImageSetSummary:
 
 
 def draw_images(context: StepContext[DrawOptions]) -> ImageSetSummary:
+    """An image set of drawn shapes."""
     # Its own stream of numbers, so that it never repeats a simulated subject's stimuli.
     images, categories = draw_stimuli(
         context.options.count, context.options.size, np.random.default_rng([1, context.seed, 1])
@@ -109,6 +114,7 @@ def draw_images(context: StepContext[DrawOptions]) -> ImageSetSummary:
 
 
 def simulate_subject(context: StepContext[SimulateOptions]) -> DatasetSummary:
+    """A dataset of simulated responses, to drawn shapes or to the given images."""
     options, rng = context.options, np.random.default_rng([2, context.seed, 2])
     count = options.train_stimuli + options.test_stimuli
     # Each stimulus has 14 maps of 64 x 64 floats at once.

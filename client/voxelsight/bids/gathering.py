@@ -19,6 +19,8 @@ SERIES_ENDING = re.compile(r"(\.func|\.dtseries)?\.\w+(\.gz)?$")
 
 @dataclass(frozen=True)
 class Gathered:
+    """What is to be sent for one estimate."""
+
     name: str  # for the jobs that are made of them
     files: NamedFiles  # the runs and their sidecars; of a BIDS folder, all else that they need too
     events: list[Path] = field(default_factory=list)  # a BIDS folder's

@@ -36,11 +36,14 @@ class RunFiles:
 
 @dataclass(frozen=True)
 class Layout:
+    """One subject's runs of the chosen tasks, in one space and in order."""
+
     runs: list[RunFiles]
     events_without_run: list[str]  # of the same subject and tasks, as when fMRIPrep failed on one
 
 
 def is_bids(names: Iterable[str]) -> bool:
+    """Whether the paths are a BIDS folder's, as against a list of runs."""
     return any(PREPROCESSED.search(name) or name.endswith(DESCRIPTION) for name in names)
 
 
@@ -153,6 +156,7 @@ def _brain_masks(files: list[BidsName], run: BidsName) -> list[BidsName]:
 
 
 def no_runs(where: str) -> InputError:
+    """The refusal of a folder without fMRIPrep's output."""
     return InputError(
         f"{where} holds no preprocessed runs.\nGive the BIDS folder, and fMRIPrep's output as "
         "`derivatives`. Or list the runs' files, with their events as `trials`."

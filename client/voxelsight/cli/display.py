@@ -26,11 +26,13 @@ CAUSES = {  # what to call one, and several
 
 
 def answer(arguments: Namespace, content: Any, lines: Iterable[str]) -> None:
+    """Print `content` as JSON if that was asked for, and else the lines."""
     text = json.dumps(content, indent=2) if arguments.json else "\n".join(lines)
     print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text))  # a name must not steer the terminal
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    """The rows as lines, with their columns aligned."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     return [
         "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
@@ -137,6 +139,7 @@ def _remarks(summary: DatasetSummary | EstimateSummary) -> list[tuple[str, str]]
 
 
 def estimate_lines(summary: EstimateSummary, more: Sequence[tuple[str, str]] = ()) -> list[str]:
+    """It ends with the labelled lines `more`."""
     unused = [("Not used", line) for line in summary.unused or []]
     trials = ("Trials", f"{summary.trials:,}")
     return table([trials, *summary.quality.facts(), *_remarks(summary), *unused, *more])

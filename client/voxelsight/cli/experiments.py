@@ -33,6 +33,7 @@ def naming_flags(command: Callable[[Namespace], None]) -> Callable[[Namespace], 
 
 
 def follow(client: Client, job: Job) -> Job:
+    """Wait for the job. An interrupt leaves it running, and says how to get back to it."""
     try:
         return client.wait(job)
     except KeyboardInterrupt:
@@ -74,6 +75,7 @@ def make_recipe(arguments: Namespace, base: dict[str, Any]) -> dict[str, Any]:
 
 
 def launch(client: Client, collection: str, body: dict[str, Any], arguments: Namespace) -> None:
+    """Submit an experiment or a study, and then plan, detach or deliver as the flags say."""
     body = body | {"preset": client.explain_preset(body.get("preset"))}
     if arguments.dry_run:
         steps = client.request("POST", "/v1/plans", json=body)

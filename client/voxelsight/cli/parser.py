@@ -288,6 +288,9 @@ def _service_commands(commands: Any) -> None:
     _command(weights, "add", "service:weights", "add NAME from FILE", action="add").add_argument(
         "names", nargs=2, metavar="NAME FILE"
     )
+
+
+def _access_commands(commands: Any) -> None:
     tokens = _group(commands, "tokens", "this project's tokens")
     _command(
         tokens,
@@ -322,4 +325,5 @@ def make_parser() -> Parser:
     for collection in COLLECTIONS:
         _collection_commands(commands, collection, f"list, show, download and delete {collection}")
     _service_commands(commands)
+    _access_commands(commands)
     return parser

@@ -7,7 +7,6 @@ from voxelsight import home
 from voxelsight.cli import display, values
 from voxelsight.cli.experiments import check_out, naming_flags
 from voxelsight.http.client import Client
-from voxelsight.http.time_series import estimate
 from voxelsight.planning.presets import validate
 from voxelsight.schemas.errors import InputError, VoxelsightError
 from voxelsight.schemas.options import SimulateOptions
@@ -18,13 +17,12 @@ from voxelsight.schemas.summaries.data import EstimateSummary
 def betas(arguments: Namespace) -> None:
     check_out(arguments)
     client = Client()
-    job = estimate(
-        client,
+    job = client.betas(
         arguments.files,
         arguments.trials,
         arguments.mask,
         arguments.name,
-        values.run_flags(arguments),
+        **values.run_flags(arguments),
     )
     folder = client.download(job, arguments.out)
     summary = EstimateSummary(**job.summary or {})

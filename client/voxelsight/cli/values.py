@@ -33,6 +33,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def pairs(items: list[str], flag: str) -> list[tuple[str, str]]:
+    """The names and values of a flag that takes NAME=VALUE."""
     for item in items:
         if "=" not in item:
             raise InputError(f"{flag} takes NAME=VALUE, not {item}.")
@@ -51,6 +52,7 @@ def typed(items: list[str]) -> dict[str, Any]:
 
 
 def overrides(arguments: Namespace) -> dict[str, Any]:
+    """An experiment's options: a file's, with those of the flags over them."""
     from_file = flatten(read_toml(arguments.options)) if arguments.options else {}
     return (
         from_file

@@ -52,6 +52,8 @@ OwnColumns = Annotated[
 
 
 class Options(BaseModel):
+    """A request's values: checked, frozen, and with no unknown names."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -65,6 +67,8 @@ class Options(BaseModel):
 
 
 class Schedule(Options):
+    """How long and how fast a network trains."""
+
     epochs: int = Field(50, ge=1, le=100_000, description="Passes over the training data.")
     steps: int | None = Field(
         None, ge=1, le=10_000_000, description="Training steps. When set, it replaces `epochs`."
@@ -74,6 +78,8 @@ class Schedule(Options):
 
 
 class ImageOptions(Options):
+    """How images are read and stored."""
+
     fit: Fit = Field("crop", description="How an image that is not square is made square.")
     image_size: int = Field(
         256, ge=8, le=512, description="Larger images are reduced to this side when stored."
@@ -87,6 +93,8 @@ class ImageOptions(Options):
 
 
 class ImageSetOptions(ImageOptions):
+    """Of importing images without responses."""
+
     image_size: int = Field(
         128, ge=8, le=512, description="Larger images are reduced to this side when stored."
     )
@@ -94,6 +102,8 @@ class ImageSetOptions(ImageOptions):
 
 
 class ImportOptions(ImageOptions):
+    """Of importing a dataset. Most settle what its files leave in doubt."""
+
     subject: Name | None = Field(
         None, description="Whom to read from a BIDS folder, or a file with several subjects."
     )
@@ -144,6 +154,8 @@ class ImportOptions(ImageOptions):
 
 
 class EstimateOptions(Options):
+    """Of estimating responses from runs."""
+
     subject: Name | None = Field(None, description="Whom to read from a BIDS folder.")
     task: Names = Field([], description="The task, or several with commas, if it holds more.")
     space: Name | None = Field(
@@ -169,11 +181,15 @@ def split_options(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
 
 
 class DrawOptions(Options):
+    """Of drawing shapes as extra images."""
+
     count: int = Field(3000, ge=2, le=100_000, description="Pictures to draw.")
     size: Size = 64
 
 
 class SimulateOptions(Options):
+    """Of the simulated subject."""
+
     train_stimuli: int = Field(1000, ge=6, le=50_000, description="Images shown for training.")
     test_stimuli: int = Field(48, ge=2, le=5000, description="Images shown for testing.")
     train_repeats: int = Field(1, ge=1, le=100, description="Showings of each training image.")
@@ -205,10 +221,14 @@ class SimulateOptions(Options):
 
 
 class PictureOptions(Options):
+    """Of a method whose only option is its pictures' size."""
+
     size: Size = 128
 
 
 class GeneratorOptions(Schedule):
+    """Of HS-GAN's first stage, from images to latents and back."""
+
     size: Size = 128
     backbone: Backbone = Field("resnet50", description="The hierarchical encoder's frozen network.")
     semantic: Literal["vgg19", "resnet18", "resnet50", "none"] = Field(
@@ -247,6 +267,8 @@ class GeneratorOptions(Schedule):
 
 
 class DecoderOptions(Schedule):
+    """Of HS-GAN's second stage, from responses to latents."""
+
     model: Literal["neural", "ridge"] = Field(
         "neural", description="The residual network, or ridge regression to the latents."
     )
@@ -270,6 +292,8 @@ class DecoderOptions(Schedule):
 
 
 class EncoderOptions(Schedule):
+    """Of the encoding model, from images to responses."""
+
     model: Literal["ridge", "etecrm"] = Field(
         "ridge", description="Ridge on frozen features, or the paper's trained network."
     )
@@ -300,6 +324,8 @@ class EncoderOptions(Schedule):
 
 
 class CategoryOptions(Schedule):
+    """Of GAN-BVRM's category decoder."""
+
     source: Literal["dataset", "classifier", "none"] = Field(
         "dataset",
         description="The trials' categories if they have any, an ImageNet network's, or none.",
@@ -317,6 +343,8 @@ class CategoryOptions(Schedule):
 
 
 class BankOptions(Options):
+    """Of one bank of GAN-BVRM's candidates."""
+
     prior: PriorName = Field(
         "biggan",
         description=f"One of {', '.join(PRIORS)}. Auto: the extra images, or else the generator.",
@@ -340,6 +368,8 @@ class BankOptions(Options):
 
 
 class RankerOptions(Options):
+    """Of GAN-BVRM's search."""
+
     size: Size = 128
     keep: int = Field(10, ge=1, le=100, description="Best candidates kept for each trial.")
     contrast: float = Field(
@@ -354,6 +384,8 @@ class RankerOptions(Options):
 
 
 class HybridOptions(Options):
+    """Of the hybrid's refinement."""
+
     backbone: Backbone = Field("resnet50", description="The network whose features are matched.")
     input_size: Size = 128
     steps: int = Field(100, ge=1, le=10_000, description="Gradient steps for each picture.")
@@ -368,6 +400,8 @@ class HybridOptions(Options):
 
 
 class ReconstructOptions(Options):
+    """Of putting trials through a model."""
+
     repeats: Literal["average", "single"] = Field(
         "average", description="Average a stimulus's repeats, or reconstruct each trial."
     )
@@ -375,6 +409,8 @@ class ReconstructOptions(Options):
 
 
 class ReportOptions(Options):
+    """Of scoring reconstructions."""
+
     metrics: Annotated[list[MetricName], Commas] = Field(
         [], description=f"Further metrics, of {', '.join(METRICS)}."
     )
@@ -390,6 +426,8 @@ class ReportOptions(Options):
 
 
 class OutsideOptions(Options):
+    """Of importing reconstructions that were made elsewhere."""
+
     method: str = Field(
         "uploaded", pattern=r"^[\w-]{1,40}$", description="What the report calls these pictures."
     )
@@ -397,11 +435,15 @@ class OutsideOptions(Options):
 
 
 class Cell(Options):
+    """A place in a study's table."""
+
     subject: Name
     condition: str
 
 
 class CompareOptions(Options):
+    """Of a study's table."""
+
     cells: list[Cell] = Field(
         description="Where each report belongs. Those in one cell are pooled."
     )

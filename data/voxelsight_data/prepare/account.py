@@ -9,11 +9,13 @@ from voxelsight.schemas.wording import counted, some
 
 @dataclass
 class Account:
+    """Each stage of an import writes to it, and the summary is made from it."""
+
     notes: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     rows: dict[str, list[int]] = field(default_factory=dict)  # the user's dropped rows, by cause
     voxels: dict[str, list[int]] = field(default_factory=dict)  # the dropped voxels' ids, likewise
-    split_lists: list[str] = field(default_factory=list)  # arrays named as lists of one side
+    split_lists: list[str] = field(default_factory=list)  # arrays named as lists of one split
     sessions: int = 0  # whether or not they are to be corrected
     warnings: list[str] = field(default_factory=list)
     estimate_records: list[str] = field(default_factory=list)  # as found in the files' headers

@@ -35,6 +35,8 @@ from voxelsight_data.prepare.stimuli import with_names_found
 
 @dataclass(frozen=True)
 class Uploads:
+    """What an import was given. `files` hold the responses."""
+
     files: list[Source]
     images: list[Source] = field(default_factory=list)
     trials: list[Source] = field(default_factory=list)
@@ -44,6 +46,8 @@ class Uploads:
 
 @dataclass(frozen=True)
 class Contents:
+    """What the uploads hold, before trials are paired with images."""
+
     recording: Recording
     table: Table | None
     pictures: Pictures | None
@@ -78,8 +82,8 @@ def _counts(
     if table:
         counts = [set(table.readings(usual=True)), set(table.readings())]
         return counts, f"the trials in {table.name} number"
-    sides = [own for part in parts for own in (part, part.turned) if own]
-    if any(own.table and "stimulus" in own.table.columns for own in sides):
+    turnings = [own for part in parts for own in (part, part.turned) if own]
+    if any(own.table and "stimulus" in own.table.columns for own in turnings):
         return [], ""
     if pictures:
         lack = "neither `trials` nor `columns.stimulus` was given"
@@ -137,6 +141,7 @@ def _leave_labels_of_voxels(parts: list[Recording], whole: Recording, account: A
 
 
 def read_uploads(uploads: Uploads, options: ImportOptions, scratch: Scratch) -> Contents:
+    """Open every file, and turn and join the responses so that they fit the trials."""
     unpacked = scratch.unpack(uploads.files)
     files = [file for file in unpacked if not imaging.is_second_half(file)]
     files = statistics.only_estimates(files, scratch.account)

@@ -32,6 +32,7 @@ class EstimateRecord(BaseModel):
 
 
 def pack_marks(marks: Array) -> bytes:
+    """Booleans (cells,) as an `EstimateRecord` takes them."""
     return base64.b64encode(np.packbits(marks).tobytes())
 
 
@@ -40,6 +41,7 @@ def _unpack(marks: bytes, ids: Array) -> Array:
 
 
 def spread_of(values: Array) -> Spread | None:
+    """Of the finite values, if there are any."""
     if not len(values := values[np.isfinite(values)]):
         return None
     low, median, high = np.percentile(values, [5, 50, 95]).round(4).tolist()

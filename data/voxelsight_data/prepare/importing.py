@@ -111,7 +111,7 @@ def _with_split(
                 "`columns.split=none`."
             )
         return listing
-    header, sides = found
+    header, splits = found
     account.note(f"Training and test trials were taken from the {header}.")
     if options.new_trials:
         account.note("Only the test trials are reconstructed; `columns.split=none` takes all.")
@@ -119,7 +119,7 @@ def _with_split(
     columns = {ours: cells for ours, cells in table.columns.items() if ours not in same}
     headers = table.headers | {"split": header}
     return replace(
-        listing, table=replace(table, columns=columns | {"split": sides}, headers=headers)
+        listing, table=replace(table, columns=columns | {"split": splits}, headers=headers)
     )
 
 
@@ -223,10 +223,10 @@ def import_dataset(
     _check_columns(listing.table, options)
     listing = _with_split(listing, pictures, options, account)
 
-    sides = [SPLITS.get(cell.casefold(), "") for cell in listing.table.cells("split")]
+    splits = [SPLITS.get(cell.casefold(), "") for cell in listing.table.cells("split")]
     paths = scratch.new_path(), folder / "responses.npy"
     cleaned = write_responses(
-        recording, listing.responses, sides, options.new_trials, paths, monitor
+        recording, listing.responses, splits, options.new_trials, paths, monitor
     )
     if not cleaned.trials.all():
         numbers = np.array(listing.table.numbers)

@@ -61,19 +61,19 @@ def check_pairing(folder: Path, dataset: Dataset, thumbnails: Array) -> list[str
 
 def contact_sheet(images: Array, captions: list[tuple[int, str]], path: Path) -> None:
     """`captions` holds rows of `images`, each with the lines to write under it."""
-    side, across = 112, 8
+    tile, across = 112, 8
     sheet = Image.new(
-        "RGB", (across * (side + 8), max(1, -(-len(captions) // across)) * (side + 40)), "white"
+        "RGB", (across * (tile + 8), max(1, -(-len(captions) // across)) * (tile + 40)), "white"
     )
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     for place, (row, caption) in enumerate(captions):
-        x, y = place % across * (side + 8) + 4, place // across * (side + 40) + 4
+        x, y = place % across * (tile + 8) + 4, place // across * (tile + 40) + 4
         if row != NO_IMAGE:
             sheet.paste(
-                Image.fromarray(images[row]).resize((side, side), Image.Resampling.BOX), (x, y)
+                Image.fromarray(images[row]).resize((tile, tile), Image.Resampling.BOX), (x, y)
             )
         pen.text(
-            (x, y + side + 2), "\n".join(line[-18:] for line in caption.split("\n")), "black", font
+            (x, y + tile + 2), "\n".join(line[-18:] for line in caption.split("\n")), "black", font
         )
     sheet.save(path)
 

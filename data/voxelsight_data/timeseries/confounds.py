@@ -23,6 +23,8 @@ HEAD_RADIUS = 50  # mm, at which a rotation counts as a displacement
 
 @dataclass(frozen=True)
 class Confounds:
+    """One run's. Each part is None where no table gives it."""
+
     values: Array | None = None  # (volumes, confounds), with NaN where one is not known
     usable: Array | None = None  # (volumes,) bool
     motion: Motion | None = None

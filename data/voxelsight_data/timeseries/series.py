@@ -76,6 +76,7 @@ def _open(run: RunSources, scratch: Scratch) -> tuple[Recording, Series]:
 
 
 def describe(run: RunSources, scratch: Scratch) -> Series:
+    """From the run's headers."""
     return _open(run, scratch)[1]
 
 
@@ -90,6 +91,7 @@ def read_series(run: RunSources, inside: Array, scratch: Scratch) -> Array:
 
 
 def check_same_voxels(every: list[Series]) -> None:
+    """Refuse runs on different grids or surfaces."""
     first = every[0]
     for other in every:
         if first.grid and other.grid:

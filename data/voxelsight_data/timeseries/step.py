@@ -10,6 +10,7 @@ from voxelsight_data.timeseries.run_sources import RunUploads
 
 
 def estimate(context: StepContext[EstimateOptions]) -> EstimateSummary:
+    """Betas and their table, from a BIDS folder's files or from a list of runs."""
     uploads = RunUploads(
         files=sources_of(context.all("files")),
         trials=sources_of(context.all("trials")),

@@ -27,6 +27,8 @@ RECORD_KEY = "voxelsight-estimate"  # what an `EstimateRecord` goes by in a head
 
 @dataclass(frozen=True)
 class Maps:
+    """The volumes or surface maps of one file, which are read on demand."""
+
     values: Lazy  # (x, y, z, maps) or (vertices, maps)
     affine: Array | None = None
     labels: dict[int, str] = field(default_factory=dict)
@@ -59,7 +61,7 @@ def _load(source: Source, beside: list[Source], scratch: Scratch) -> Any:
         if paired
         else {{"gifti": ".gii", "mgh": ".mgh"}.get(source.kind, ".nii"): source}
     )
-    endings = [ending + ".gz" * file.zipped for ending, file in files.items()]
+    endings = [f"{ending}.gz" if file.zipped else ending for ending, file in files.items()]
     paths = [stem.with_suffix(ending.replace(".mgh.gz", ".mgz")) for ending in endings]
     for path, file in zip(paths, files.values(), strict=True):
         path.symlink_to(file.path.resolve())
@@ -109,41 +111,40 @@ def _frame(image: Any) -> str:
     return FRAMES.get(int(image.header["sform_code"] or image.header["qform_code"]), "template")
 
 
-def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
-    if source.kind == "annot":
-        return _annotation(source)
-    image = _load(source, beside, scratch)
-    if isinstance(image, nibabel.GiftiImage):
-        if image.get_arrays_from_intent("node index"):
-            raise InputError(
-                f"{source.name} lists only some vertices.\nSave it with a value for every vertex."
-            )
-        names = tuple(array.meta.get("Name", "") for array in image.darrays)
-        values = np.column_stack([array.data for array in image.darrays])
-        return Maps(
-            Lazy(values),
-            labels=image.labeltable.get_labels_as_dict(),
-            names=names,
-            header=image.meta,
+def _gifti_maps(source: Source, image: Any) -> Maps:
+    if image.get_arrays_from_intent("node index"):
+        raise InputError(
+            f"{source.name} lists only some vertices.\nSave it with a value for every vertex."
         )
-    if isinstance(image, nibabel.Cifti2Image):
-        maps, points = image.header.get_axis(0), image.header.get_axis(1)
-        labels = (
-            {code: name for code, (name, _) in maps.label[0].items()}
-            if hasattr(maps, "label")
-            else {}
-        )
-        names = tuple(map(str, getattr(maps, "name", ())))
-        structures = np.frombuffer(" ".join(points.name).encode(), np.uint8)
-        places = [points.vertex, points.voxel.ravel()] if hasattr(points, "vertex") else []
-        layout = pixel_hash(np.concatenate([structures, *places]))[:6]
-        return Maps(
-            Lazy(image.dataobj, reverse=True),
-            labels=labels,
-            layout=layout,
-            names=names,
-            header=image.header,
-        )
+    names = tuple(array.meta.get("Name", "") for array in image.darrays)
+    values = np.column_stack([array.data for array in image.darrays])
+    return Maps(
+        Lazy(values),
+        labels=image.labeltable.get_labels_as_dict(),
+        names=names,
+        header=image.meta,
+    )
+
+
+def _cifti_maps(image: Any) -> Maps:
+    maps, points = image.header.get_axis(0), image.header.get_axis(1)
+    labels = (
+        {code: name for code, (name, _) in maps.label[0].items()} if hasattr(maps, "label") else {}
+    )
+    names = tuple(map(str, getattr(maps, "name", ())))
+    structures = np.frombuffer(" ".join(points.name).encode(), np.uint8)
+    places = [points.vertex, points.voxel.ravel()] if hasattr(points, "vertex") else []
+    layout = pixel_hash(np.concatenate([structures, *places]))[:6]
+    return Maps(
+        Lazy(image.dataobj, reverse=True),
+        labels=labels,
+        layout=layout,
+        names=names,
+        header=image.header,
+    )
+
+
+def _volume_maps(source: Source, image: Any) -> Maps:
     sizes = tuple(map(int, image.shape))
     volume, series = sizes[:3], sizes[3:]  # AFNI writes (x, y, z, 1, maps)
     if (
@@ -167,6 +168,18 @@ def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
         names=names,
         header=image.header,
     )
+
+
+def read_maps(source: Source, beside: list[Source], scratch: Scratch) -> Maps:
+    """`beside` are the other files, among which a NIfTI pair has its second half."""
+    if source.kind == "annot":
+        return _annotation(source)
+    image = _load(source, beside, scratch)
+    if isinstance(image, nibabel.GiftiImage):
+        return _gifti_maps(source, image)
+    if isinstance(image, nibabel.Cifti2Image):
+        return _cifti_maps(image)
+    return _volume_maps(source, image)
 
 
 def _estimate_record(header: Any) -> str | None:
@@ -196,6 +209,7 @@ def as_recording(name: str, maps: Maps) -> Recording:
 
 
 def read(source: Source, beside: list[Source], scratch: Scratch) -> Recording:
+    """The file's maps as trials."""
     maps = read_maps(source, beside, scratch)
     if record := _estimate_record(maps.header):
         scratch.account.estimate_records.append(record)
