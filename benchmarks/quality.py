@@ -1,6 +1,5 @@
 """How good the pictures are. These need the folder of real data in VOXELSIGHT_TEST_DATA."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,15 @@ from benchmarks.direct import Direct
 from voxelsight.cli.display import report_lines
 from voxelsight.planning.experiments import Experiment
 from voxelsight.planning.studies import plan_study
+from voxelsight.schemas.report.experiment import Report, ScoredMethod
+from voxelsight.schemas.report.findings import HEADLINE, Estimate
 from voxelsight.schemas.resources import Folds, Preset, StudyRequest
 from voxelsight.schemas.steps import Artifact
+from voxelsight.schemas.summaries import StepSummary
+from voxelsight.schemas.summaries.models import EncoderSummary
+from voxelsight.schemas.summaries.results import summaries_of
 from voxelsight_data.dataset import Dataset
+from voxelsight_models.evaluation.controls import MEAN_IMAGE
 from voxelsight_models.evaluation.intervals import estimate
 from voxelsight_models.training.compute import best_compute
 
@@ -24,23 +29,34 @@ def _data(path: str) -> Path:
     return Path(os.environ["VOXELSIGHT_TEST_DATA"], path)
 
 
-def _show(title: str, report: Artifact) -> dict[str, Any]:
-    content: dict[str, Any] = json.loads((report.path / "report.json").read_text())
-    print(title, *report_lines(report.summary.as_stored()), sep="\n")
-    for name, found in content["methods"].items():
-        last = found["metrics"]["judged_two_way_last"]["mean"]
+def _read(folder: Path) -> Report:
+    return Report.model_validate_json((folder / "report.json").read_bytes())
+
+
+def _lines(made: Artifact) -> list[str]:
+    return report_lines(made.summary_as(StepSummary).as_stored())
+
+
+def _mean(found: Estimate | None) -> float:
+    return found.mean if found else np.nan
+
+
+def _show(title: str, made: Artifact) -> dict[str, ScoredMethod]:
+    report = _read(made.path)
+    print(title, *_lines(made), sep="\n")
+    methods = {name: m for name, m in report.methods.items() if isinstance(m, ScoredMethod)}
+    for name, found in methods.items():
+        last = _mean(found.metrics["judged_two_way_last"])
         print(
-            f"{name}: last block {last:.1%}; the encoder identifies "
-            f"{found.get('encoder_identification')}"
+            f"{name}: last block {last:.1%}; the encoder identifies {found.encoder_identification}"
         )
-    for step in content["steps"]:
-        if step["kind"] == "fit-encoder":
-            print(f"Median held-out encoding r {step['summary']['median_r']:.3f}", flush=True)
-    return content
+    for encoder in summaries_of(report.steps, EncoderSummary):
+        print(f"Median held-out encoding r {encoder.median_r:.3f}", flush=True)
+    return methods
 
 
-def _paired(title: str, first: dict[str, Any], second: dict[str, Any]) -> None:
-    gaps = np.subtract(*(method["per_image"]["judged_two_way"] for method in (first, second)))
+def _paired(title: str, first: ScoredMethod, second: ScoredMethod) -> None:
+    gaps = np.array(first.per_image[HEADLINE], float) - np.array(second.per_image[HEADLINE], float)
     print(title, estimate(gaps, np.arange(len(gaps)), 2000), flush=True)
 
 
@@ -50,11 +66,11 @@ def _compare(
     """Every method, and library ranking as the paper does it. `standard` on a GPU, else `quick`."""
     preset: Preset = "standard" if best_compute().cuda else "quick"
 
-    def run(title: str, methods: list[str], more: dict[str, Any]) -> dict[str, Any]:
+    def run(title: str, methods: list[str], more: dict[str, Any]) -> dict[str, ScoredMethod]:
         report = direct.experiment(
             dataset, extra, methods, options | {"prior": "images"} | more, preset
         )
-        return _show(f"{title}, {preset}", report)["methods"]
+        return _show(f"{title}, {preset}", report)
 
     ours = run("All methods", [], {})
     mse = run("Ranking by the paper's MSE", ["bvrm"], PAPERS_RANKING)["bvrm"]
@@ -110,14 +126,7 @@ def miyawaki(folder: Path) -> None:
         subjects={"S1": dataset.id}, methods=["ridge", "hsgan"], options=options, folds=Folds()
     )
     subject = Experiment(dataset.id, Dataset.open(dataset.path).trials, [], None, {}, 0)
-    print(
-        *report_lines(direct.run(plan_study(study, {"S1": subject}, "quick")).summary.as_stored()),
-        sep="\n",
-    )
-    reports = [json.loads(file.read_text()) for file in folder.glob("report-*/report.json")]
-    print(
-        "The mean training image:",
-        np.mean(
-            [r["floors"]["the mean training image"]["pixel_correlation"]["mean"] for r in reports]
-        ),
-    )
+    print(*_lines(direct.run(plan_study(study, {"S1": subject}, "quick"))), sep="\n")
+    reports = [_read(file.parent) for file in folder.glob("report-*/report.json")]
+    baselines = [report.floors[MEAN_IMAGE.name]["pixel_correlation"] for report in reports]
+    print("The mean training image:", np.mean([_mean(found) for found in baselines]))

@@ -14,7 +14,7 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import ReportOptions
 from voxelsight.schemas.report.findings import Estimate, Verdict
 from voxelsight_data.dataset import Array, Dataset, pixel_hash
-from voxelsight_models.evaluation.design import Design
+from voxelsight_models.evaluation.design import ExperimentDesign
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.intervals import estimate, estimate_share
 from voxelsight_models.evaluation.scoring import judged_features
@@ -22,7 +22,7 @@ from voxelsight_models.evaluation.timing import Likeness
 from voxelsight_models.evaluation.verdict import Judged, VerdictTests
 from voxelsight_models.image_pool import ImagePool
 from voxelsight_models.regression import correlate
-from voxelsight_models.results import Reconstructions
+from voxelsight_models.results import StoredPictures
 from voxelsight_models.training.compute import best_compute
 
 SEEDS, HONEST_SEEDS, SAMPLES = 100, 20, 1000
@@ -55,7 +55,7 @@ class RememberingJudge:
 
 def ridge_on(
     arrays: experiments.Arrays, folder: Path, judge: RememberingJudge
-) -> tuple[Array, Array, Design, Judged]:
+) -> tuple[Array, Array, ExperimentDesign, Judged]:
     """Import, split, fit and reconstruct as `run` does, without the rest of the report.
 
     Returns the pictures, their stimuli, the design, and how the judge sees the pictures.
@@ -64,11 +64,11 @@ def ridge_on(
     direct = Direct(folder)
     imported = direct.step("import-dataset", files=[folder / "lab.npz"])
     plan = direct.plan(imported, [], ["ridge"], {"size": experiments.SIDE, "controls": False})
-    result = Reconstructions.open(direct.run(plan.inputs["reconstructions"][0]))
+    result = StoredPictures.open(direct.run(plan.inputs["reconstructions"][0]))
     dataset = Dataset.open(imported.path)
     split = ImagePool([imported.path], [], plan.selection).split
     targets = [target.rows for target in result.targets]
-    design = Design.of(
+    design = ExperimentDesign.of(
         dataset.trials, dataset.images, split.train + split.validation, targets, judge
     )
     stimuli = dataset.images[design.stimuli]

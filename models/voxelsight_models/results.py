@@ -99,7 +99,7 @@ def write_result(
 
 
 @dataclass(frozen=True)
-class Reconstructions:
+class StoredPictures:
     """One method's stored pictures, with those of its controls. Arrays are uint8."""
 
     folder: Path
@@ -111,7 +111,7 @@ class Reconstructions:
     candidates: Array | None  # (targets, kept, size, size, 3), best first
 
     @classmethod
-    def open(cls, source: Artifact) -> "Reconstructions":
+    def open(cls, source: Artifact) -> "StoredPictures":
         """Of a step that reconstructed, or took in pictures made elsewhere."""
 
         def if_stored(name: str) -> Array | None:
@@ -133,7 +133,7 @@ class Reconstructions:
         """What reports call the pictures."""
         return self.summary.method
 
-    def for_assessment(self, ridge: "Reconstructions | None") -> MethodPictures:
+    def for_assessment(self, ridge: "StoredPictures | None") -> MethodPictures:
         """Its pictures and what bears on judging them, in a report with that baseline."""
         steps = self.summary.steps
         made_here = self.summary.model is not None  # pictures from elsewhere may have any name

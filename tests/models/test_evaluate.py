@@ -71,6 +71,7 @@ def test_the_findings_are_the_reports(experiment):
 def test_two_arrays_are_enough_for_the_reports_scores(experiment, two_methods):
     theirs, ours = experiment[0]["methods"]["ridge"], two_methods["ridge"]
     assert ours.verdict == theirs["verdict"]
+    assert "assumed that no training trial was recorded among these" in ours.reason
     for metric, found in ours.metrics.items():
         assert dict(found) == theirs["metrics"][metric]
     assert ours.controls["the mean training image"]["judged_two_way"].mean == pytest.approx(0.5)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import lpips
 import numpy as np
 import pytest
@@ -72,6 +74,20 @@ REFERENCES = {
     "pixcorr_425": lambda a, b: stats.pearsonr(at_425(a).ravel(), at_425(b).ravel())[0],
     "ssim_425": lambda a, b: their_ssim(at_425(a), at_425(b)),
 }
+
+
+def test_pairings_that_share_pictures_get_their_own_values_across_batches():
+    pairings = {
+        "own": Pairing(np.arange(3), np.arange(3)),
+        "last only": Pairing(np.array([2, 2]), np.array([0, 1])),
+    }
+    family = replace(pixels.family(128, 128), batch=2)
+    found = score([PictureSet(MADE, pairings)], TRUE, [family], CPU, Monitor())
+    for name, pairs in pairings.items():
+        expected = list(map(their_ssim, MADE[pairs.pictures], TRUE[pairs.stimuli]))
+        np.testing.assert_allclose(found[name]["ssim"], expected, atol=2e-4)
+        two_way = found[name]["ssim_two_way"][range(len(expected)), pairs.stimuli]
+        np.testing.assert_allclose(two_way, expected, atol=2e-4)
 
 
 def test_pixel_metrics_equal_their_references():

@@ -42,6 +42,11 @@ def test_identification_equals_counting(rng):
     )
 
 
+def test_n_way_holds_where_the_number_of_draws_is_past_any_float():
+    second_best = np.arange(2000.0)[None], np.array([1998])
+    assert identification.n_way(*second_best, 1000) == pytest.approx(1 - 999 / 1999)
+
+
 def test_intervals_and_leads_agree_with_scipy(rng):
     values, each = rng.normal(0.2, 1, 60), np.arange(60)
     found, student = intervals.estimate(values, each, 5000), stats.ttest_1samp(values, 0)

@@ -18,12 +18,16 @@ from voxelsight_models.evaluation.assessment import Assessor, inflation_warnings
 from voxelsight_models.evaluation.controls import Baselines, MethodPictures, mean_image
 from voxelsight_models.evaluation.conversion import GivenImages, distinct_images
 from voxelsight_models.evaluation.result import Evaluation
+from voxelsight_models.evaluation.verdict import NO_TRAINING_TRIALS
 from voxelsight_models.library.arrays import one_for_each
 from voxelsight_models.progress import progress_bar
 from voxelsight_models.training.compute import Device, compute_on
 
 DEFAULTS = ReportOptions()
 ONLY_METHOD = "pictures"  # the name of pictures that were given without one
+UNTIMED = (
+    "It is assumed that no training trial was recorded among these; `test` would allow for it."
+)
 TestRows = ArrayLike | Sequence[Sequence[int]]
 
 
@@ -89,6 +93,9 @@ def evaluate(
         )
         assessment = assessor.assess(targets, methods, baselines)
 
+    if training_images is not None:  # there were training trials, but their times are not known
+        for found in assessment.findings.methods.values():
+            found.reason = found.reason.replace(NO_TRAINING_TRIALS, UNTIMED)
     doubts += inflation_warnings(seen, [assessment.findings])
     for argument in (*sources, *given.values()):
         doubts += argument.remarks()

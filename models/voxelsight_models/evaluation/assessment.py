@@ -12,8 +12,8 @@ from voxelsight.schemas.options import ReportOptions
 from voxelsight.schemas.report.findings import (
     HEADLINE,
     CandidateScores,
+    ConditionFindings,
     Estimates,
-    Findings,
     MethodFindings,
     SharedFindings,
     TimeControlScore,
@@ -31,7 +31,7 @@ from voxelsight_models.evaluation.controls import (
     Own,
     picture_sets,
 )
-from voxelsight_models.evaluation.design import Design
+from voxelsight_models.evaluation.design import ExperimentDesign
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.intervals import lies_above
 from voxelsight_models.evaluation.metrics import Family, judge, pixels
@@ -49,7 +49,7 @@ CANDIDATE_METRICS = ("mse", "ssim")  # those that GAN-BVRM's paper gives
 class Assessment:
     """The findings on the targets of one condition, and the values that they rest on."""
 
-    findings: Findings
+    findings: ConditionFindings
     per_image: dict[str, Values]  # by method
     groups: Array  # (targets,); targets of different groups are independent
 
@@ -72,7 +72,7 @@ class Assessor:
         """`targets` lists each picture's trials. All have one condition, and known stimuli."""
         self.monitor.progress(0, "looking for stimuli that depend on each other")
         liken = partial(likeness_to, compute=self.compute)
-        design = Design.of(self.trials, self.images, self.train, targets, liken)
+        design = ExperimentDesign.of(self.trials, self.images, self.train, targets, liken)
         stimuli = self.images[design.stimuli]
         resolution = max(method.pictures.shape[1] for method in methods.values())
         pixel_family = pixels.family(resolution, stimuli.shape[1])
@@ -93,7 +93,7 @@ class Assessor:
                 found[name].candidates = self._candidate_scores(
                     method.candidates, stimuli, pixel_family, protocol
                 )
-        findings = Findings(
+        findings = ConditionFindings(
             metrics=protocol.metrics,
             unavailable=unavailable,
             floors=_baseline_scores(values, protocol),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from voxelsight_data.dataset import Array
-from voxelsight_models.evaluation.design import Design
+from voxelsight_models.evaluation.design import ExperimentDesign
 from voxelsight_models.evaluation.scoring import Pairing, PictureSet
 
 
@@ -81,7 +81,7 @@ def mean_image(images: Array, rows: Sequence[int]) -> Array | None:
 
 
 def picture_sets(
-    methods: Mapping[str, MethodPictures], baselines: Baselines, design: Design, seed: int
+    methods: Mapping[str, MethodPictures], baselines: Baselines, design: ExperimentDesign, seed: int
 ) -> list[PictureSet[Label]]:
     """Every array of pictures that is scored, with its labelled pairings."""
 

@@ -43,7 +43,7 @@ def _categories(trials: Trials, train: list[int], stimulus_of: dict[int, int]) -
 
 
 @dataclass(frozen=True)
-class Design:
+class ExperimentDesign:
     """The test stimuli of one condition, numbered from 0, and how they depend on each other."""
 
     stimuli: Array  # (stimuli,), rows of the dataset's images
@@ -57,7 +57,7 @@ class Design:
     @classmethod
     def of(
         cls, trials: Trials, images: Array, train: list[int], targets: list[list[int]], judge: Judge
-    ) -> "Design":
+    ) -> "ExperimentDesign":
         """From the training trials, and each target's trials.
 
         `images` (stimuli, size, size, 3) holds the stimuli of all `trials`.

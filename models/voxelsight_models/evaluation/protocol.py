@@ -13,7 +13,7 @@ from voxelsight.schemas.report.findings import (
 )
 from voxelsight_data.dataset import Array
 from voxelsight_models.evaluation import identification, intervals
-from voxelsight_models.evaluation.design import Design
+from voxelsight_models.evaluation.design import ExperimentDesign
 from voxelsight_models.evaluation.metrics import Family, Metric, judge
 from voxelsight_models.evaluation.scoring import Scores
 
@@ -40,7 +40,7 @@ def _describe_share(label: str, settings: str) -> MetricDescription:
 class Protocol:
     """The metrics and statistics of one design."""
 
-    design: Design
+    design: ExperimentDesign
     families: list[Family]
     options: ReportOptions
 

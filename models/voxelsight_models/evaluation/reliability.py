@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxelsight.schemas.report.experiment import RegionReliability, Reliability
+from voxelsight.schemas.report.experiment import RegionReliability, VoxelReliability
 from voxelsight_data.dataset import Dataset
 from voxelsight_models.results import list_targets
 from voxelsight_models.sessions.corrections import without_offsets
@@ -10,7 +10,7 @@ from voxelsight_models.sessions.corrections import without_offsets
 MAX_STIMULI = 1000
 
 
-def reliability(dataset: Dataset, rows: list[int]) -> Reliability | None:
+def reliability(dataset: Dataset, rows: list[int]) -> VoxelReliability | None:
     """Each region's median single-trial reliability, and its noise ceiling on r for the means.
 
     Only repeats in one condition count, that of the first target. Each stimulus has its own number.
@@ -39,7 +39,7 @@ def reliability(dataset: Dataset, rows: list[int]) -> Reliability | None:
         )
         for name, columns in dataset.voxels.rois.items()
     }
-    return Reliability(
+    return VoxelReliability(
         condition=repeated[0].condition,
         stimuli=len(repeated),
         repeats=float(repeats.mean()),

@@ -8,9 +8,9 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.report.findings import (
     HEADLINE,
     WITHIN_CATEGORY,
+    ConditionFindings,
     Estimate,
     Estimates,
-    Findings,
     MethodFindings,
     Outcome,
 )
@@ -28,7 +28,7 @@ class Evaluation:
     `evaluation["name"]` gives one in that form.
     """
 
-    findings: Findings  # everything, under the keys of report.json
+    findings: ConditionFindings  # everything, under the keys of report.json
     values: dict[str, Values]  # by method and metric, (pictures,); NaN where there is none
     warnings: list[str]
     requested: list[str]  # the further metrics that were asked for
@@ -111,7 +111,8 @@ class Evaluation:
             p = "" if method.p_value is None else f" (p = {method.p_value:.2g})"
             found.append(f"{name}: {method.verdict}{p}. {method.reason}")
         stimuli, independent = self.findings.test_stimuli, self.findings.independent_stimuli
-        found.append(f"Test stimuli: {stimuli:,}, counted as {independent:,}. Chance is 50 %.")
+        grouped = f", which count as {independent:,} independent" if independent < stimuli else ""
+        found.append(f"Test stimuli: {stimuli:,}{grouped}. Chance is 50 %.")
         return found + [f"Warning: {warning}" for warning in self.warnings]
 
     def __repr__(self) -> str:

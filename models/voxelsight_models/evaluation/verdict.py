@@ -16,7 +16,7 @@ from voxelsight.schemas.report.findings import Estimate, Outcome, Verdict
 from voxelsight_data.dataset import Array
 from voxelsight_models.evaluation import intervals, permutation
 from voxelsight_models.evaluation.dependence import block_means
-from voxelsight_models.evaluation.design import Design
+from voxelsight_models.evaluation.design import ExperimentDesign
 from voxelsight_models.evaluation.identification import two_way
 from voxelsight_models.evaluation.timing import TimeControl
 
@@ -25,6 +25,9 @@ COARSE: Outcome = "coarse properties only"
 NOT_ABOVE: Outcome = "not above its controls"
 TOO_FEW: Outcome = "too few test stimuli to tell"
 UNFAIR: Outcome = "not a fair test"
+NO_TRAINING_TRIALS = (
+    "There are no training trials here, so it is assumed that none was recorded among these."
+)
 
 MIN_STIMULI = 10
 MIN_ORDERINGS = 100
@@ -51,7 +54,7 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ClaimEvidence:
     """What one method's pictures have to show for one claim."""
 
     p: float
@@ -62,7 +65,7 @@ class Evidence:
 class PermutationTest:
     """A test of one claim, in which groups of stimuli swap their pictures within strata."""
 
-    design: Design
+    design: ExperimentDesign
     groups: Array  # (stimuli,)
     strata: Array  # (groups,)
     covariates: Array  # (groups, properties)
@@ -92,14 +95,14 @@ class PermutationTest:
         )
         return max(intervals.lead_p(design.per_stimulus(lead), self.groups) for lead in leads)
 
-    def weigh(self, pictures: Judged) -> Evidence:
+    def weigh(self, pictures: Judged) -> ClaimEvidence:
         """The largest p of the pictures' own test and their leads over telling time controls."""
         leads = {name: self._beats(pictures, control) for name, control in self.telling.items()}
         unbeaten = [name for name, p in leads.items() if p >= LEVEL]
-        return Evidence(max([self._p(pictures.similarity), *leads.values()]), unbeaten)
+        return ClaimEvidence(max([self._p(pictures.similarity), *leads.values()]), unbeaten)
 
 
-def _too_few(design: Design) -> str | None:
+def _too_few(design: ExperimentDesign) -> str | None:
     """Why no verdict can be given, if none can."""
     stimuli, independent = len(design.stimuli), design.groups_within_category.max() + 1
     if stimuli < MIN_STIMULI:
@@ -113,16 +116,13 @@ def _too_few(design: Design) -> str | None:
     return None
 
 
-def _shown(design: Design, headline: Estimate | None) -> str:
+def _shown(design: ExperimentDesign, headline: Estimate | None) -> str:
     """The reason for a pass, with what it does not cover."""
     sentences = [f"Its pictures show the particular image, beyond {_coarse(design)}."]
     if design.categories is None:
         sentences.append("No categories were given, so the category was not ruled out.")
     if not design.time_controls:
-        sentences.append(
-            "There are no training trials here, so it is assumed that none was recorded among "
-            "these."
-        )
+        sentences.append(NO_TRAINING_TRIALS)
     if headline and not np.array_equal(design.groups, design.groups_within_category):
         sentences.append(
             "The categories came in blocks, which widens the interval. For these very categories "
@@ -131,13 +131,16 @@ def _shown(design: Design, headline: Estimate | None) -> str:
     return " ".join(sentences)
 
 
-def _coarse(design: Design) -> str:
+def _coarse(design: ExperimentDesign) -> str:
     looks = "brightness, colour and contrast"
     return looks if design.categories is None else f"category, {looks}"
 
 
 def _explain(
-    image: Evidence, anything: Evidence, headline: Estimate | None, design: Design
+    image: ClaimEvidence,
+    anything: ClaimEvidence,
+    headline: Estimate | None,
+    design: ExperimentDesign,
 ) -> tuple[Outcome, str]:
     """The verdict and its reason."""
     if image.p < LEVEL:
@@ -163,7 +166,7 @@ def _explain(
 class VerdictTests:
     """The two permutation tests of a design, which all methods share."""
 
-    design: Design
+    design: ExperimentDesign
     resamples: int
 
     @cached_property

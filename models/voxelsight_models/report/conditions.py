@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxelsight.schemas.report.experiment import DetailedTarget, GroupedTarget
-from voxelsight.schemas.report.findings import Findings, MethodFindings, MetricDescription
+from voxelsight.schemas.report.findings import ConditionFindings, MethodFindings, MetricDescription
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight.schemas.summaries.models import CategorySummary
 from voxelsight.schemas.summaries.results import summaries_of
 from voxelsight_models.evaluation.assessment import Assessment, Assessor
 from voxelsight_models.evaluation.controls import Baselines
-from voxelsight_models.results import Reconstructions
+from voxelsight_models.results import StoredPictures
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Conditions:
     assessments: dict[str, Assessment]  # in the order of their targets
 
     @property
-    def findings(self) -> dict[str, Findings]:
+    def findings(self) -> dict[str, ConditionFindings]:
         """By condition."""
         return {name: assessment.findings for name, assessment in self.assessments.items()}
 
@@ -34,10 +34,12 @@ class Conditions:
             metrics |= findings.metrics
         return metrics
 
-    def first(self) -> Findings:
+    def first(self) -> ConditionFindings:
         """The first condition's findings, with the metrics of all. Empty if there is none."""
         if not self.assessments:
-            return Findings(metrics={}, unavailable={}, floors={}, time_controls={}, methods={})
+            return ConditionFindings(
+                metrics={}, unavailable={}, floors={}, time_controls={}, methods={}
+            )
         return next(iter(self.findings.values())).model_copy(update={"metrics": self.metrics})
 
     def per_image(self, method: str) -> dict[str, list[float | None]]:
@@ -53,9 +55,9 @@ class Conditions:
 
 def assess_conditions(
     assessor: Assessor,
-    methods: list[Reconstructions],
+    methods: list[StoredPictures],
     baselines: Baselines,
-    ridge: Reconstructions | None,
+    ridge: StoredPictures | None,
 ) -> Conditions:
     """Of `methods`, which all have the same targets. `ridge` is the baseline's, if there is one."""
     trials, targets, places = assessor.trials, [], dict[str, list[int]]()
@@ -84,7 +86,7 @@ def assess_conditions(
 
 
 def _add_accuracies(
-    findings: MethodFindings, made: Reconstructions, targets: list[DetailedTarget]
+    findings: MethodFindings, made: StoredPictures, targets: list[DetailedTarget]
 ) -> None:
     """Of the parts that can be judged on their own: the encoder and the category decoder."""
     if picks := [target.identified for target in targets if target.identified is not None]:

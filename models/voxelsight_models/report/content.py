@@ -36,7 +36,7 @@ from voxelsight_models.evaluation.reliability import reliability
 from voxelsight_models.image_pool import ImagePool
 from voxelsight_models.report import prose
 from voxelsight_models.report.conditions import Conditions, assess_conditions
-from voxelsight_models.results import Reconstructions
+from voxelsight_models.results import StoredPictures
 from voxelsight_models.training.compute import Compute
 
 SIMULATED = "This subject is simulated. These pictures say nothing about any real brain."
@@ -49,8 +49,8 @@ class ReportInputs:
 
     pool: ImagePool  # the dataset, and its split without duplicates of test images in training
     record: DatasetRecord
-    methods: list[Reconstructions]
-    ridge: Reconstructions | None  # the baseline, which may also be among `methods`
+    methods: list[StoredPictures]
+    ridge: StoredPictures | None  # the baseline, which may also be among `methods`
 
 
 def make_report(
@@ -99,7 +99,7 @@ def make_report(
 
 
 def _method(
-    made: Reconstructions, conditions: Conditions, test_hashes: set[str]
+    made: StoredPictures, conditions: Conditions, test_hashes: set[str]
 ) -> ScoredMethod | UnscoredMethod:
     """A method's entry. Each of its steps left out the same duplicates, so they count once."""
     left_out = [getattr(step.summary, "copies_left_out", []) for step in made.summary.steps]

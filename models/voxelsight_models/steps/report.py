@@ -8,12 +8,12 @@ from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight.schemas.summaries.results import ReportSummary
 from voxelsight_models.report.content import ReportInputs, make_report, summarise
 from voxelsight_models.report.files import write_report
-from voxelsight_models.results import Reconstructions
+from voxelsight_models.results import StoredPictures
 from voxelsight_models.steps.inputs import pool_of
 from voxelsight_models.training.compute import best_compute
 
 
-def _require_the_same_trials(every: list[Reconstructions], dataset_key: str) -> None:
+def _require_the_same_trials(every: list[StoredPictures], dataset_key: str) -> None:
     trials = [target.rows for target in every[0].targets]
     for made in every:
         if made.summary.dataset != dataset_key or [t.rows for t in made.targets] != trials:
@@ -24,8 +24,8 @@ def _require_the_same_trials(every: list[Reconstructions], dataset_key: str) -> 
 
 def _open(context: StepContext[ReportOptions]) -> ReportInputs:
     source = context.one("dataset")
-    methods = [Reconstructions.open(made) for made in context.all("reconstructions")]
-    baselines = [Reconstructions.open(made) for made in context.all("floor")]
+    methods = [StoredPictures.open(made) for made in context.all("reconstructions")]
+    baselines = [StoredPictures.open(made) for made in context.all("floor")]
     _require_the_same_trials(methods + baselines, source.key)
     if len({made.method for made in methods}) < len(methods):
         raise InputError(

@@ -3,7 +3,12 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from voxelsight.schemas.report import omitted_if_none
-from voxelsight.schemas.report.findings import Findings, MethodFindings, PerImage, SharedFindings
+from voxelsight.schemas.report.findings import (
+    ConditionFindings,
+    MethodFindings,
+    PerImage,
+    SharedFindings,
+)
 from voxelsight.schemas.selection import SEEN
 from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight.schemas.summaries.results import StepRecord
@@ -89,7 +94,7 @@ class RegionReliability(BaseModel):
     noise_ceiling: float = Field(description="The highest r that an encoder could reach on means.")
 
 
-class Reliability(BaseModel):
+class VoxelReliability(BaseModel):
     """How repeatable the responses are: the test trials', or else the training trials'."""
 
     condition: str = Field(description="The one whose repeats were counted.")
@@ -117,7 +122,9 @@ class Report(SharedFindings):
     format: int = Field(description="The version of this layout.")
     warnings: list[str] = Field(description="What a reader must know before the figures.")
     methods: dict[str, ScoredMethod | UnscoredMethod] = Field(description="By name.")
-    conditions: dict[str, Findings] = Field(description="Each one's findings. Empty for only one.")
+    conditions: dict[str, ConditionFindings] = Field(
+        description="Each one's findings. Empty for only one."
+    )
     targets: list[GroupedTarget] = Field(
         description="In the order of every method's pictures. Known stimuli come first."
     )
@@ -129,7 +136,9 @@ class Report(SharedFindings):
     training_copies_left_out: int = Field(
         description="Training stimuli that were left out as duplicates of test stimuli."
     )
-    reliability: Reliability | None = Field(description="Null with under three repeated stimuli.")
+    reliability: VoxelReliability | None = Field(
+        description="Null with under three repeated stimuli."
+    )
     steps: list[StepRecord] = Field(description="Those behind every method's model, once each.")
     seed: int = Field(description="Of the shuffled control.")
     resamples: int = Field(description="Bootstrap samples, and permutations.")

@@ -120,7 +120,7 @@ class SharedFindings(BaseModel):
     )
 
 
-class Findings(SharedFindings):
+class ConditionFindings(SharedFindings):
     """On the test trials of one condition."""
 
     methods: dict[str, MethodFindings] = Field(description="By name.")
