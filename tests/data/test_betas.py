@@ -9,7 +9,7 @@ import pytest
 from nibabel.cifti2 import BrainModelAxis, SeriesAxis
 from PIL import Image
 
-from tests.data.scans import SPACE, Scan, read_table, resave
+from tests.data.scans import SPACE, Scan, read_table, resave, write_table
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.io.recording import Grid
 from voxelsight_data.timeseries import Events, Run, estimate_responses, load_runs, write_betas
@@ -80,6 +80,7 @@ def test_betas_import_as_the_folder_does(scan, betas, lab):
     assert [direct.trials.names[s] + ".png" for s in direct.trials.stimulus] == [
         row["stim_file"] for row in rows
     ]
+    assert lab.summary["unused"] == []
     quality = lab.summary["quality"]
     assert quality["reliability"]["stimuli"] == 12
     assert quality["reliability"]["r"]["median"] > 0.2
@@ -92,6 +93,28 @@ def test_listed_runs_give_what_their_folder_gives(scan, betas, tmp_path):
     assert read_table(tmp_path / "trials.tsv") == read_table(betas / "trials.tsv")
     with pytest.raises(InputError, match="is not an empty folder"):
         write_betas(scan.root, tmp_path)
+
+
+def test_columns_that_were_named_for_the_betas_need_no_naming_again(scan, betas, lab, tmp_path):
+    copy = scan.copy(tmp_path / "study")
+    for path in copy.events:
+        rows = read_table(path)
+        for row in rows:
+            row |= {"start": row.pop("onset"), "cue": row["stim_file"], "stim_file": "frame.png"}
+        write_table(path, rows)
+    write_betas(copy.root, tmp_path / "out", columns={"onset": "start", "stimulus": "cue"})
+    assert by_hand(lab, scan, tmp_path / "out").trials == by_hand(lab, scan, betas).trials
+
+
+def test_a_run_may_be_a_nifti_pair(scan, tmp_path):
+    image = nibabel.load(scan.bolds[0])
+    nibabel.Nifti1Pair(image.dataobj, image.affine).to_filename(tmp_path / "pair.img")
+    nibabel.save(image, tmp_path / "whole.nii")
+    write_betas(tmp_path / "whole.nii", tmp_path / "whole", scan.events[0])
+    for half in ("hdr", "img"):
+        write_betas(tmp_path / f"pair.{half}", tmp_path / half, scan.events[0], tr=2)
+        expected = in_brain(scan, tmp_path / "whole")
+        np.testing.assert_allclose(in_brain(scan, tmp_path / half), expected, atol=1e-4)
 
 
 def test_with_no_region_only_responding_voxels_reach_the_dataset(scan, betas, lab):

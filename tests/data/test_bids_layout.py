@@ -6,7 +6,7 @@ from voxelsight.bids.gathering import gather, stimuli_shown
 from voxelsight.bids.layout import find_runs
 from voxelsight.paths import is_bids_folder
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import EstimateOptions
+from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight_data.timeseries.run_sources import pair
 
 DERIVED = "derivatives/fmriprep/sub-01/func/sub-01_"

@@ -9,7 +9,7 @@ import pytest
 from tests.data.scans import Scan, read_table, resave, write_table
 from voxelsight.bids.gathering import gather, named_files
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import EstimateOptions
+from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight_data.io.archives import scratch_beside
 from voxelsight_data.io.sources import Source
 from voxelsight_data.timeseries.from_files import open_runs

@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 from voxelsight.bids.layout import DERIVATIVES, check_subject, find_runs, no_runs
 from voxelsight.paths import existing, is_bids_folder, listed_files, with_folders
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import IMAGE_ENDINGS, EstimateOptions
+from voxelsight.schemas.estimate_options import EstimateOptions
+from voxelsight.schemas.options import IMAGE_ENDINGS
 
 PathLike = str | os.PathLike[str]
 NamedFiles = list[tuple[str, Path]]  # each file behind the name that a worker knows it by
@@ -81,11 +82,11 @@ def gather(
     for name, path in named_files(paths, "runs"):
         files.append((name, path))
         beside = {path.with_name(SERIES_ENDING.sub(".json", path.name))}
-        if path.suffix == ".hdr":
-            beside.add(path.with_suffix(".img"))
+        if path.suffix in (".hdr", ".img"):  # one half of a NIfTI pair stands for both
+            beside |= {path.with_suffix(".hdr"), path.with_suffix(".img")}
         folder = name.removesuffix(path.name)
         files += [(folder + own.name, own) for own in sorted(beside - {path}) if own.is_file()]
-    return Gathered(files[0][0], files)
+    return Gathered(files[0][0], list(dict.fromkeys(files)))
 
 
 def _stim_files(events: Iterable[Path]) -> set[str]:

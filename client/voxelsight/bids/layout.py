@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from voxelsight.bids.names import BidsName, applying, parse
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import EstimateOptions
+from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight.schemas.wording import some
 
 DERIVATIVES = "derivatives/fmriprep"

@@ -38,7 +38,7 @@ def _group(commands: Any, name: str, about: str) -> Any:
 
 def _run_flags(parser: Parser, skip: Container[str] = ()) -> None:
     from voxelsight.cli.flags import add_flags
-    from voxelsight.schemas.options import EstimateOptions
+    from voxelsight.schemas.estimate_options import EstimateOptions
 
     group = parser.add_argument_group("time series")
     group.add_argument(

@@ -11,7 +11,8 @@ from voxelsight.cli.flags import flag_names
 from voxelsight.paths import means_time_series
 from voxelsight.planning.presets import flatten
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import EstimateOptions, ImportOptions, Options
+from voxelsight.schemas.estimate_options import EstimateOptions
+from voxelsight.schemas.options import ImportOptions, Options
 
 INPUT_FLAGS = {
     "images": "--images",

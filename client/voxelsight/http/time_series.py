@@ -11,7 +11,8 @@ from voxelsight.http.uploads import Data
 from voxelsight.paths import as_list, pack, with_folders
 from voxelsight.planning.presets import validate
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import EstimateOptions, ImportOptions, split_options
+from voxelsight.schemas.estimate_options import EstimateOptions, split_options
+from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.resources import Job
 
 

@@ -1,7 +1,7 @@
 """Every option of every step, declared once. The defaults are the `standard` preset."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -121,7 +121,7 @@ class ImportOptions(ImageOptions):
     count_from: Annotated[int | None, Flag(metavar="{0,1}")] = Field(
         None, ge=0, le=1, description="The number of the first image, when the table does not tell."
     )
-    columns: OwnColumns = {}
+    columns: OwnColumns = Field({})
     trial_order: Literal["rows", "onsets"] | None = Field(
         None, description="What the responses follow, when a table's onsets are out of order."
     )
@@ -151,33 +151,6 @@ class ImportOptions(ImageOptions):
     new_trials: Annotated[bool, Flag(hidden=True)] = Field(
         False, description="The trials are for a trained model: without a split, all are tests."
     )
-
-
-class EstimateOptions(Options):
-    """Of estimating responses from runs."""
-
-    subject: Name | None = Field(None, description="Whom to read from a BIDS folder.")
-    task: Names = Field([], description="The task, or several with commas, if it holds more.")
-    space: Name | None = Field(
-        None, description="One of fMRIPrep's, such as T1w or MNI152NLin6Asym:res-2, if it has more."
-    )
-    tr: Annotated[float | None, Flag(metavar="SECONDS")] = Field(
-        None, gt=0, le=30, description="Time between volumes. Default: the sidecar's and header's."
-    )
-    onset_shift: Annotated[float, Flag(metavar="SECONDS")] = Field(
-        0.0, description="Add this to every onset, as when first volumes were removed."
-    )
-    columns: OwnColumns = {}
-    new_trials: Annotated[bool, Flag(hidden=True)] = Field(
-        False, description="The runs are for a trained model, so their brain masks are widened."
-    )
-
-
-def split_options(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Of options for runs that become a dataset: the estimate's, and then the import's."""
-    own = EstimateOptions.model_fields.keys() - {"columns", "new_trials"}
-    for_estimate = {name: given[name] for name in given.keys() & EstimateOptions.model_fields}
-    return for_estimate, {name: value for name, value in given.items() if name not in own}
 
 
 class DrawOptions(Options):

@@ -99,7 +99,9 @@ def choose_voxels(
         )
     if (unresponsive := estimated & ~wanted).any():
         account.voxels["unresponsive_voxels"] = recording.ids[unresponsive].tolist()
-        account.note("Only the voxels that respond most were kept; `keep_voxels=all` keeps all.")
+        account.note(
+            "Only voxels that are likely to respond were kept; `keep_voxels=all` keeps all."
+        )
     return recording.only(kept)
 
 

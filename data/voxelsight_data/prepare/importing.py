@@ -199,6 +199,10 @@ def _leave_columns(table: Table, contents: Contents, trials: Trials, account: Ac
     used = {header for ours, header in table.headers.items() if ours not in idle}
     if "catch_trials" in account.rows:
         used |= {header for header in table.given if CATCH_COLUMN.fullmatch(column_key(header))}
+    if account.estimate_records:  # the estimate read these
+        used |= {
+            header for header in table.given if column_key(header) in ("duration", "trialtype")
+        }
     unused = [header for header in table.given if header not in {*used, FILE_NAMES}]
     listed = contents.table.given if contents.table else {}
     account.leave("column", [own.strip() for own in unused if own in listed], table.name)

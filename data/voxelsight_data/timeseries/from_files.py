@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxelsight.schemas.options import EstimateOptions
+from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.data import EstimateSummary
 from voxelsight.schemas.summaries.quality import Motion
@@ -158,7 +158,7 @@ def estimate_from_files(
     betas = outputs.write_maps(
         folder / "betas", rows(), record.trials, opened.inside, series, record.model_dump_json()
     )
-    outputs.write_trials(folder / TRIALS_FILE, names, opened.trials)
+    outputs.write_trials(folder / TRIALS_FILE, names, opened.trials, options.columns)
     _write_quality_maps(folder / "quality", found.quality, opened)
     (folder / "quality" / "delays.png").write_bytes(delay_map)
     return EstimateSummary(

@@ -13,7 +13,8 @@ from voxelsight.bids.gathering import Gathered, PathLike, gather, named_files, s
 from voxelsight.paths import as_list, existing, files_within, pack
 from voxelsight.planning.presets import validate
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import EstimateOptions, ImportOptions, split_options
+from voxelsight.schemas.estimate_options import EstimateOptions, split_options
+from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.data import EstimateSummary
 from voxelsight_data.dataset import Dataset

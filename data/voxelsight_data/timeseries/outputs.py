@@ -3,6 +3,7 @@
 import csv
 import gzip
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -129,9 +130,20 @@ def _from_names(names: list[str], tables: list[Table]) -> dict[str, list[str]]:
     return columns
 
 
-def write_trials(path: Path, names: list[str], tables: list[Table]) -> None:
-    """Every run's trials in turn, with the user's own columns. `names` are the runs'."""
+def _under_our_names(table: Table, chosen: Iterable[str]) -> Table:
+    """With each column that the user had to name under our name too, so they need not again."""
+    named = [ours for ours in chosen if ours in table.headers and ours != "exclude"]
+    copies = {ours: table.given[table.headers[ours]] for ours in named}
+    kept = {
+        header: cells for header, cells in table.given.items() if column_key(header) not in copies
+    }
+    return replace(table, given=kept | copies)
+
+
+def write_trials(path: Path, names: list[str], tables: list[Table], chosen: Iterable[str]) -> None:
+    """Every run's trials in turn. `names` are the runs', and `chosen` the option `columns`."""
     added = _from_names(names, tables)
+    tables = [_under_our_names(table, chosen) for table in tables]
     headers = dict.fromkeys(header for table in tables for header in table.given)
     own = [header for header in headers if column_key(header) not in added]
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -7,7 +7,7 @@ from voxelsight.bids import names as bids
 from voxelsight.bids.gathering import SERIES_ENDING
 from voxelsight.bids.layout import find_runs, is_bids
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import EstimateOptions
+from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight.schemas.wording import counted, some
 from voxelsight_data.io.archives import Member, Scratch
 from voxelsight_data.io.labels import HEMISPHERE, entity, hemisphere

@@ -1,6 +1,6 @@
 """The step that estimates responses."""
 
-from voxelsight.schemas.options import EstimateOptions
+from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight.schemas.steps import StepContext
 from voxelsight.schemas.summaries.data import EstimateSummary
 from voxelsight_data.io.archives import scratch_beside

@@ -2,6 +2,7 @@
 
 from voxelsight.planning.catalogue.step import Slot, Step
 from voxelsight.schemas import options as o
+from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight.schemas.model_export import ManifestSummary
 from voxelsight.schemas.summaries.data import DatasetSummary, EstimateSummary, ImageSetSummary
 
@@ -29,7 +30,7 @@ DATA_STEPS = {
     "estimate-responses": Step(
         "estimate",
         "voxelsight_data.timeseries.step:estimate",
-        o.EstimateOptions,
+        EstimateOptions,
         {"files": FILES, "trials": SOME_FILES, "confounds": SOME_FILES, "mask": MASK},
         EstimateSummary,
         queue="short",
