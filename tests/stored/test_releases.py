@@ -90,8 +90,7 @@ def check_every_model(client, jobs, folder):
             )
             assert again.id != job.id
             difference = np.abs(pictures(client, again) - pictures(client, job)[:2])
-            print(job.summary["method"], "differs by", difference.mean(), difference.max())
-            assert difference.mean() < 1
+            assert difference.mean() < 1, job.summary["method"]
 
 
 @pytest.mark.parametrize("release", RELEASES)
