@@ -17,6 +17,7 @@ UNSHIFTED = len(SHIFTS) // 2
 TOLERATED = 3.0  # seconds: healthy responses peak up to this far from the canonical shape's
 # The z that the best voxels must reach, and a run's weighted mean. Chance gives some 4.5 and 3.
 CLEAR, CLEAR_IN_RUN = 5.5, 4.5
+FEWEST_VOLUMES = 100  # with fewer, noise that voxels share looks like a response at some shift
 BAND = 21  # coefficients over which a voxel's noise is taken to be equally strong
 
 
@@ -57,7 +58,8 @@ def _peak(fit: Array) -> float:
 class ShiftScan:
     """Every voxel's mean response at every shift, summed over runs."""
 
-    def __init__(self, voxels: int) -> None:
+    def __init__(self, voxels: int, volumes: int) -> None:
+        self.volumes = volumes  # of all the runs
         self.products, self.variances = np.zeros((2, voxels, len(SHIFTS)), np.float32)
 
     def add(self, voxels: slice, rows: Array, trials: ShiftedTrials) -> None:
@@ -79,7 +81,7 @@ class ShiftScan:
 
     def alignment(self) -> Alignment:
         strongest = np.sort(np.abs(self.z[:, self.best]))[-max(len(self.z) // 500, 3) :]
-        if strongest.mean() < CLEAR:
+        if strongest.mean() < CLEAR or self.volumes < FEWEST_VOLUMES:
             return Alignment(None, False)
         either, near = self.rising + self.falling, np.abs(SHIFTS) <= 1
         shift = _peak(self.fit)
@@ -108,3 +110,20 @@ def run_alignment(course: Array, trials: ShiftedTrials) -> Alignment:
     if abs(shift) >= TOLERATED and z.max() ** 2 < 1.2 * z[near].max() ** 2 + 9:
         return Alignment(_peak(np.where(np.abs(SHIFTS) <= TOLERATED, z, 0)), False)
     return Alignment(shift, abs(shift) >= TOLERATED)
+
+
+def reconcile(
+    trials: Alignment, runs: list[Alignment], all_events: Alignment
+) -> tuple[Alignment, list[Alignment]]:
+    """The session's alignment and each run's, given that of all events together.
+
+    If those are aligned, a shift of the trials alone is the lag of some other event, such as the
+    button press that follows each.
+    """
+    if len(runs) == 1:  # no other run can weight its voxels
+        runs = [trials]
+    lag = trials.shift
+    if lag is None or not trials.misaligned or all_events.shift is None or all_events.misaligned:
+        return trials, runs
+    lagging = [run.shift is not None and abs(run.shift - lag) < TOLERATED for run in runs]
+    return all_events, [all_events if own else run for own, run in zip(lagging, runs, strict=True)]

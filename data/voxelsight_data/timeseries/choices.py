@@ -12,7 +12,7 @@ from voxelsight_data.dataset import Array
 from voxelsight_data.timeseries.design import DELAYS, shapes
 from voxelsight_data.timeseries.evidence import SPREADS, Fit
 
-MOST_SPECTRA = 4  # each costs a decomposition for every run and shape
+MOST_SPECTRA = 3  # each costs a decomposition for every run and shape
 ROUNDS = 25  # of expectation-maximisation
 SHAPE_PRIOR = np.exp(-(((DELAYS - 5.25) / 1.5) ** 2) / 2)
 SPREAD_PRIOR = 1 / (1 + SPREADS)

@@ -1,67 +1,25 @@
-"""One response for each trial and voxel, from runs and their events.
-
-The runs are read once and staged on disk. Four passes over them follow, each a run and a block of
-voxels at a time: for the noise pool, the noise spectra, the shapes and spreads, and the responses.
-"""
+"""One response for each trial and voxel, from runs and their events."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.dataset import Array
-from voxelsight_data.timeseries.alignment import ShiftedTrials, ShiftScan, run_alignment
-from voxelsight_data.timeseries.choices import (
-    Choices,
-    Prior,
-    choose_spectra,
-    over_spreads,
-    shortlist_spectra,
-)
-from voxelsight_data.timeseries.design import ALL_SHAPES, ONLY_CANONICAL, Design, midway
-from voxelsight_data.timeseries.evidence import Decomposition, Evidence
-from voxelsight_data.timeseries.noise import SPECTRA, Noise, library_spectrum
-from voxelsight_data.timeseries.nuisance import Nuisance, all_shared, find_nuisance
+from voxelsight_data.timeseries.alignment import reconcile
+from voxelsight_data.timeseries.passes import Progress, Session, announce
 from voxelsight_data.timeseries.responses import Alignment, Quality, Responses
 from voxelsight_data.timeseries.run import Run
 from voxelsight_data.timeseries.selection import select
-from voxelsight_data.timeseries.staging import BLOCK, StagedRun, cosines, stage
-
-Progress = Callable[[float, str], None]
-SAMPLE = 3000  # the voxels, at most, that noise components and priors are learnt from
-SMALL_SAMPLE = 400  # those of them that shortlist the noise spectra
-PASSES = {  # and the share of the work that is done at the start and end of each
-    "reading runs": (0.0, 0.2),
-    "finding voxels that do not respond": (0.2, 0.25),
-    "modelling the noise": (0.25, 0.45),
-    "choosing response shapes": (0.45, 0.9),
-    "estimating responses": (0.9, 1.0),
-}
-
-
-def _announce(progress: Progress, doing: str, done: int, runs: int) -> None:
-    start, end = PASSES[doing]
-    progress(start + (end - start) * done / runs, f"{doing}, run {done + 1} of {runs}")
-
-
-def _sample(marked: Array) -> Array:
-    """Marks for up to SAMPLE of the `marked` voxels, the same on every call."""
-    chosen = np.zeros(len(marked), bool)
-    chosen[np.random.default_rng(0).permutation(np.flatnonzero(marked))[:SAMPLE]] = True
-    return chosen
-
-
-def _spans(count: int) -> list[slice]:
-    return [slice(start, start + BLOCK) for start in range(0, count, BLOCK)]
+from voxelsight_data.timeseries.staging import StagedRun, stage
 
 
 def _stage_all(runs: Sequence[Run], folder: Path, progress: Progress) -> list[StagedRun]:
     staged: list[StagedRun] = []
     for index, run in enumerate(runs):
-        _announce(progress, "reading runs", index, len(runs))
+        announce(progress, "reading runs", index, len(runs))
         staged.append(stage(run, run.name or f"run {index + 1}", folder / str(index)))
         first, last = staged[0], staged[-1]
         if len(first.varies) != len(last.varies):
@@ -76,139 +34,6 @@ def _stage_all(runs: Sequence[Run], folder: Path, progress: Progress) -> list[St
                 "responses would be in different units. Preprocess every run alike."
             )
     return [run for run in staged if run.events.is_trial.any()]
-
-
-@dataclass
-class Session:
-    """The staged runs that have trials, and the passes over them."""
-
-    runs: list[StagedRun]
-    progress: Progress
-
-    def __post_init__(self) -> None:
-        self.design = Design.of([run.events for run in self.runs])
-        self.means = 1 + len(self.design.kinds)
-        self.varies = np.logical_or.reduce([run.varies for run in self.runs])
-        self.level = float(np.median([run.level for run in self.runs])) + 1e-30
-        self.sample = _sample(self.varies)
-        self.nuisance: dict[Path, Nuisance] = {}
-
-    def _each(self, doing: str) -> Iterator[StagedRun]:
-        for index, run in enumerate(self.runs):
-            _announce(self.progress, doing, index, len(self.runs))
-            yield run
-
-    def _noise(self, run: StagedRun, spectrum: Array) -> Noise:
-        """A run that is noisier than the others counts for less."""
-        loudness = float(np.clip(run.level / self.level, 0.1, 100))
-        columns = self.nuisance[run.path].columns
-        return Noise.of(spectrum * loudness, run.drift, columns * np.sqrt(loudness))
-
-    def _shifted(self, run: StagedRun) -> ShiftedTrials:
-        return ShiftedTrials(run, self.design, self._noise(run, self.nuisance[run.path].spectrum))
-
-    def _regressors(self, run: StagedRun, shapes: Array) -> Array:
-        return cosines(self.design.regressors(run.events, run.times, shapes).mT, 2)
-
-    def _decompose(self, run: StagedRun, regressors: Array, spectrum: int) -> Decomposition:
-        noise = self._noise(run, library_spectrum(spectrum, run))
-        return Decomposition.of(regressors, self.design.membership(run.events), noise)
-
-    def survey(self) -> tuple[Array, Array]:
-        """From the sample: the |z| of each voxel's mean response, and the spectra worth trying."""
-        scan = ShiftScan(self.sample.sum())
-        few = np.arange(0, self.sample.sum(), self.sample.sum() // SMALL_SAMPLE + 1)
-        evidence = [Evidence(len(few), 1, self.means) for _ in SPECTRA]
-        for run in self._each("finding voxels that do not respond"):
-            rows, regressors = run.rows(self.sample), self._regressors(run, ONLY_CANONICAL)
-            self.nuisance[run.path] = all_shared(run, rows[run.varies[self.sample]])
-            scan.add(slice(None), rows, self._shifted(run))
-            for spectrum, sums in enumerate(evidence):
-                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
-                sums.add(slice(None), rows[few], np.square(rows[few]))
-        scan.finish()
-        likelihood = np.array([over_spreads(sums.fit(slice(None))) for sums in evidence])
-        return scan.strength(), shortlist_spectra(likelihood)
-
-    def _find_nuisance(self, run: StagedRun, strength: Array, regressors: Array) -> None:
-        decoys = self._regressors(replace(run, events=midway(run.events)), ONLY_CANONICAL)[0]
-        rows, own = run.rows(self.sample & run.varies), strength[run.varies[self.sample]]
-        spectrum = self.nuisance[run.path].spectrum
-        self.nuisance[run.path] = find_nuisance(run, spectrum, rows, own, regressors, decoys)
-
-    def model_noise(self, strength: Array, shortlist: Array) -> tuple[Array, ShiftScan]:
-        """Find each run's nuisance. Returns each voxel's spectrum, and its fit at each shift."""
-        scan = ShiftScan(len(self.varies))
-        evidence = [Evidence(len(self.varies), 1, self.means) for _ in shortlist]
-        for run in self._each("modelling the noise"):
-            regressors = self._regressors(run, ONLY_CANONICAL)
-            self._find_nuisance(run, strength, regressors[0])
-            trials = self._shifted(run)
-            for spectrum, sums in zip(shortlist, evidence, strict=True):
-                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
-            for voxels, rows in run.blocks():
-                scan.add(voxels, rows, trials)
-                squares = np.square(rows)
-                for sums in evidence:
-                    sums.add(voxels, rows, squares)
-        scan.finish()
-        likelihood = np.hstack(
-            [
-                [over_spreads(sums.fit(span)) for sums in evidence]
-                for span in _spans(len(self.varies))
-            ]
-        )
-        spectra = np.full(len(self.varies), -1)
-        spectra[self.varies] = shortlist[choose_spectra(likelihood[:, self.varies])]
-        return spectra, scan
-
-    def choose(self, spectra: Array, scan: ShiftScan) -> tuple[Choices, list[Alignment]]:
-        """Each voxel's shape, spread and means, and how well each run is aligned."""
-        members = {s: np.flatnonzero(spectra == s) for s in np.unique(spectra[self.varies])}
-        evidence = {
-            s: Evidence(len(own), len(ALL_SHAPES), self.means) for s, own in members.items()
-        }
-        alignments = []
-        for run in self._each("choosing response shapes"):
-            regressors, trials = self._regressors(run, ALL_SHAPES), self._shifted(run)
-            for spectrum, sums in evidence.items():
-                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
-            course = np.zeros(len(run.times), np.float32)
-            for voxels, rows in run.blocks():
-                course += scan.course(voxels, rows, trials)
-                for spectrum, sums in evidence.items():
-                    start, stop = np.searchsorted(members[spectrum], [voxels.start, voxels.stop])
-                    if (own := rows[spectra[voxels] == spectrum]).size:
-                        sums.add(slice(start, stop), own, np.square(own))
-            alignments.append(run_alignment(course, trials))
-        prior = Prior.learn([sums.fit(self.sample[members[s]]) for s, sums in evidence.items()])
-        choices = Choices.empty(len(spectra), self.means)
-        for spectrum, sums in evidence.items():
-            for span in _spans(len(members[spectrum])):
-                choices.settle(members[spectrum][span], sums.fit(span), prior)
-        return choices, alignments
-
-    def responses(self, spectra: Array, choices: Choices) -> Iterator[Array]:
-        """Each run's responses (trials, voxels). A voxel that is flat in a run has its mean."""
-        for run in self._each("estimating responses"):
-            trials = run.events.is_trial
-            values = np.zeros((len(spectra), trials.sum()), np.float32)
-            regressors = self._regressors(run, ALL_SHAPES)
-            solvers = {}
-            for spectrum in np.unique(spectra[self.varies]):
-                shapes = np.unique(choices.shape[spectra == spectrum])
-                solvers[spectrum] = shapes, self._decompose(run, regressors[shapes], spectrum)
-            for voxels, rows in run.blocks():
-                for spectrum, (shapes, solver) in solvers.items():
-                    alike = (spectra[voxels] == spectrum) & run.varies[voxels]
-                    for place, shape in enumerate(shapes):
-                        if (own := np.flatnonzero(alike & (choices.shape[voxels] == shape))).size:
-                            at = own + voxels.start
-                            means, spreads = choices.means[at], choices.spread[at]
-                            found = solver.deviations(place, rows[own], means, spreads)
-                            values[at] = found[trials].T
-            values += choices.means[:, :1]
-            yield values.T
 
 
 def _collect(by_run: Iterator[Array], shape: tuple[int, int], out: Path | None) -> Array:
@@ -240,13 +65,14 @@ def estimate_responses(
         raise InputError("None of the events is a trial, so there is no response to estimate.")
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         session = Session(_stage_all(runs, Path(folder), progress), progress)
-        spectra, scan = session.model_noise(*session.survey())
+        survey = session.survey()
+        spectra, scan = session.model_noise(survey)
         choices, alignments = session.choose(spectra, scan)
         values = _collect(session.responses(spectra, choices), (sum(counts), len(spectra)), out)
-    overall = scan.alignment()
+    overall, alignments = reconcile(scan.alignment(), alignments, survey.all_events)
     run_alignments, components = [Alignment(None, False)] * len(runs), [0] * len(runs)
     for index, run, own in zip(np.flatnonzero(counts), session.runs, alignments, strict=True):
-        run_alignments[index] = own if len(session.runs) > 1 else overall
+        run_alignments[index] = own
         components[index] = session.nuisance[run.path].components
     responding, kept = select(choices, session.varies)
     quality = Quality(
