@@ -5,6 +5,7 @@ from voxelsight.schemas.report.findings import WITHIN_CATEGORY
 from voxelsight.schemas.selection import SEEN
 from voxelsight.schemas.summaries.models import FitSummary
 from voxelsight.schemas.summaries.results import StepRecord, summaries_of
+from voxelsight.schemas.wording import counted
 from voxelsight_models.report.wording import Description, describe_step
 
 
@@ -19,6 +20,12 @@ def _data(report: Report) -> list[str]:
         f"{'A simulated subject gave' if data.simulated else 'The data held'} "
         f"{data.trials:,} trials of {data.stimuli:,} stimuli over {data.voxels:,} voxels."
     ]
+    if data.quality:
+        runs = counted(len(data.quality.runs), "preprocessed run")
+        sentences.append(
+            f"Single-trial responses were estimated from {runs}, with a response shape and a "
+            "shrinkage for each voxel, and without the stimuli's identities or the split."
+        )
     if data.session_scaled:
         sentences.append("Each voxel was z-scored within each session.")
     elif data.sessions and data.sessions_corrected:
