@@ -135,6 +135,17 @@ def test_time_controls_guess_from_neighbours_and_from_the_same_place_in_other_ru
     }
 
 
+def test_an_imagined_trial_is_guessed_from_the_images_seen_moments_from_it():
+    conditions = ["seen", "seen", "imagined", "imagined", "seen"]
+    trials = trials_of(5, run=[*"aaaab"], onset=[0, 20, 22, 24, 22], condition=conditions)
+    images = np.arange(5, dtype=np.uint8).repeat(3).reshape(5, 1, 1, 3)
+    controls = timing.time_controls(
+        trials, images, [], [[2]], np.arange(1), lambda guesses: np.eye(5)[guesses[:, 0, 0, 0]]
+    )
+    guesses = {name: np.flatnonzero(c.similarity).tolist() for name, c in controls.items()}
+    assert guesses == {timing.JUST_SEEN: [1]}
+
+
 def test_blocks_of_one_category_are_groups_and_a_random_order_is_not(rng):
     blocked, each = np.arange(60) // 10 % 3, np.arange(60)
     for categories, expected in ((blocked, each // 10), (rng.permutation(blocked), each)):

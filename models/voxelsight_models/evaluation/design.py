@@ -52,7 +52,7 @@ class ExperimentDesign:
     appearance: Array  # (stimuli, 4), brightness, colour and contrast
     groups: Array  # (stimuli,); different groups are independent
     groups_within_category: Array  # (stimuli,); the same, once the category is allowed for
-    time_controls: dict[str, timing.TimeControl]  # by name; none without training trials
+    time_controls: dict[str, timing.TimeControl]  # by name; most need training trials
 
     @classmethod
     def of(

@@ -11,16 +11,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxelsight.schemas.selection import Trials
+from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, Trials
 from voxelsight_data.dataset import Array
 
 NEIGHBOURS, STRETCH = 3, 24  # training trials on each side of a test trial
 OTHER_RUNS = 2
+OVERLAP = 12.0  # seconds between trials whose estimated responses can blend
 NEARBY = "training images nearby in time"
 STRETCH_MEAN = "mean training image of that stretch of time"
 SAME_PLACE = "training images at that place in other runs"
+JUST_SEEN = "images seen moments from the imagined one"
 Likeness = Callable[[Array], Array]  # from images (n, size, size, 3) to similarities (n, others)
-Guess = dict[int, float]  # the weight of each training stimulus in a guess at a test trial's image
+Guess = dict[int, float]  # the weight of each stimulus in a guess at a test trial's image
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class TimeControl:
     """A guess at each target's image from the time of its trials alone."""
 
     similarity: Array  # (targets, stimuli), of the guess to each test stimulus
-    rivals: Array  # (targets,), the training stimulus of its time that is most like its own, or -1
+    rivals: Array  # (targets,), the stimulus of its time that is most like its own, or -1
 
 
 def adjacency(trials: Trials, stimulus_of: dict[int, int]) -> Array:
@@ -72,8 +74,27 @@ def _same_place(trials: Trials, train: set[int], test: set[int]) -> dict[int, Gu
     return guesses
 
 
+def _just_seen(trials: Trials, test: set[int]) -> dict[int, Guess]:
+    """For each imagined test trial, the images seen so near it that their responses blend into its.
+
+    They need not be training images: a cue is usually the very image to be imagined.
+    """
+    guesses: dict[int, Guess] = {}
+    if not trials.onset:
+        return guesses
+    for run in trials.by_run():
+        imagined = {row for row in run if trials.condition_of(row) == IMAGINED}
+        seen = [row for row in run if row not in imagined and trials.stimulus[row] != NO_IMAGE]
+        for row in imagined & test:
+            guesses[row] = defaultdict(float)
+            for other in seen:
+                if (gap := abs(trials.onset[other] - trials.onset[row])) <= OVERLAP:
+                    guesses[row][trials.stimulus[other]] += 1 / (1 + gap)
+    return guesses
+
+
 def _mixtures(guesses: dict[int, Guess], targets: list[list[int]]) -> tuple[Array, Array]:
-    """The training stimuli in the targets' guesses, and their weights (targets, those stimuli)."""
+    """The stimuli in the targets' guesses, and their weights (targets, those stimuli)."""
     own = [[guesses.get(row, {}) for row in rows] for rows in targets]
     used = sorted({stimulus for found in own for guess in found for stimulus in guess})
     column = {stimulus: place for place, stimulus in enumerate(used)}
@@ -108,7 +129,11 @@ def time_controls(
     known, controls = set(train) - test, {}
     nearby = _around(trials, trials.in_time_order(), known, NEIGHBOURS)
     nearby |= _within_runs(trials, known, NEIGHBOURS)
-    for name, guesses in ((NEARBY, nearby), (SAME_PLACE, _same_place(trials, known, test))):
+    for name, guesses in (
+        (NEARBY, nearby),
+        (SAME_PLACE, _same_place(trials, known, test)),
+        (JUST_SEEN, _just_seen(trials, test)),
+    ):
         used, weights = _mixtures(guesses, targets)
         if len(used):
             similarity = judge(images[used])  # (used, stimuli)

@@ -18,7 +18,7 @@ from voxelsight_models.evaluation import intervals, permutation
 from voxelsight_models.evaluation.dependence import block_means
 from voxelsight_models.evaluation.design import ExperimentDesign
 from voxelsight_models.evaluation.identification import two_way
-from voxelsight_models.evaluation.timing import TimeControl
+from voxelsight_models.evaluation.timing import JUST_SEEN, NEARBY, TimeControl
 
 ABOVE: Outcome = "above its controls"
 COARSE: Outcome = "coarse properties only"
@@ -121,7 +121,7 @@ def _shown(design: ExperimentDesign, headline: Estimate | None) -> str:
     sentences = [f"Its pictures show the particular image, beyond {_coarse(design)}."]
     if design.categories is None:
         sentences.append("No categories were given, so the category was not ruled out.")
-    if not design.time_controls:
+    if NEARBY not in design.time_controls:
         sentences.append(NO_TRAINING_TRIALS)
     if headline and not np.array_equal(design.groups, design.groups_within_category):
         sentences.append(
@@ -151,9 +151,12 @@ def _explain(
             "reaches chance. More test stimuli would settle it."
         )
     if unbeaten := image.unbeaten or anything.unbeaten:
+        remedy = "Hold out whole runs or scenes, or show the images in a random order."
+        if unbeaten[0] == JUST_SEEN:
+            remedy = "Cue the imagery with something other than its image."
         return NOT_ABOVE, (
             f"It does not clearly beat a guess from the {unbeaten[0]}, which needs no response. "
-            "Hold out whole runs or scenes, or show the images in a random order."
+            f"{remedy}"
         )
     if anything.p < LEVEL:
         return COARSE, (

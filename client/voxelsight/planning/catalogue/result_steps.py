@@ -38,7 +38,7 @@ RESULT_STEPS = {
         group="report",
         concludes="experiment",
         queue="short",
-        version=2,
+        version=3,
         format=2,
     ),
     "compare": Step(

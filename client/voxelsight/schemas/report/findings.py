@@ -108,7 +108,7 @@ class SharedFindings(BaseModel):
     unavailable: dict[str, str] = Field(description="Why each other that was asked for was not.")
     floors: dict[str, Estimates] = Field(description="The scores of each baseline.")
     time_controls: dict[str, TimeControlScore] = Field(
-        description="By what each guesses from. There are none without training trials."
+        description="By what each guesses from. Most need training trials."
     )
     test_stimuli: int = Field(
         0, exclude_if=lambda count: not count, description="Distinct images, if any is known."
