@@ -106,6 +106,7 @@ def test_columns_that_were_named_for_the_betas_need_no_naming_again(scan, betas,
     assert by_hand(lab, scan, tmp_path / "out").trials == by_hand(lab, scan, betas).trials
 
 
+@pytest.mark.filterwarnings("ignore:Only .* voxels respond")  # one short run
 def test_a_run_may_be_a_nifti_pair(scan, tmp_path):
     image = nibabel.load(scan.bolds[0])
     nibabel.Nifti1Pair(image.dataobj, image.affine).to_filename(tmp_path / "pair.img")

@@ -7,8 +7,6 @@ and it has none for event files, so that rule is here.
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ancpbids.utils import parse_bids_name
-
 INDICES = ("run", "echo")  # run-01 and run-1 are the same run
 CONFOUND_SUFFIXES = ("timeseries", "regressors")  # fMRIPrep's since 20.2, and before
 
@@ -48,6 +46,8 @@ class BidsName:
 
 def parse(path: str) -> BidsName | None:
     """None for a name that does not follow BIDS."""
+    from ancpbids.utils import parse_bids_name  # late, since it loads every schema of BIDS
+
     parts = parse_bids_name(path)
     if not parts:
         return None
