@@ -11,7 +11,10 @@ from PIL import Image
 
 from tests.data.scans import SPACE, Scan, read_table, resave, write_table
 from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.selection import Trials
+from voxelsight_data.dataset import Dataset
 from voxelsight_data.io.recording import Grid
+from voxelsight_data.prepare.estimates import reliability
 from voxelsight_data.timeseries import Events, Run, estimate_responses, load_runs, write_betas
 from voxelsight_data.timeseries.delay_map import draw_delays
 
@@ -83,8 +86,22 @@ def test_betas_import_as_the_folder_does(scan, betas, lab):
     assert lab.summary["unused"] == []
     quality = lab.summary["quality"]
     assert quality["reliability"]["stimuli"] == 12
-    assert quality["reliability"]["r"]["median"] > 0.2
     assert 4 < quality["delay"]["median"] < 6.5
+
+
+@pytest.mark.parametrize(("signal", "expected"), [(0, 0), (1, 0.5), (2, 0.8)])
+def test_reliability_is_the_signals_share_whatever_the_runs_levels(signal, expected):
+    rng = np.random.default_rng(0)
+    stimulus, run = np.tile(range(200), 2), np.repeat(range(4), 100)
+    responses = signal * rng.normal(size=(200, 300))[stimulus] + rng.normal(size=(400, 300))
+    responses += 5 * (run % 2)[:, None]  # the same stimuli fall in the high runs both times
+    trials = Trials(
+        stimulus=stimulus.tolist(), split=[], run=run.astype(str).tolist(), names=[], hashes=[]
+    )
+    dataset = Dataset(responses, None, trials, None)
+    assert reliability(dataset).r.median == pytest.approx(expected, abs=0.03)
+    trials.run = ["1"] * 400  # repeats within a run share its noise
+    assert reliability(dataset) is None
 
 
 def test_listed_runs_give_what_their_folder_gives(scan, betas, tmp_path):
