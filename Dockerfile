@@ -1,5 +1,5 @@
-# Any Debian or Ubuntu image whose python3 is 3.11 or later, with its venv module and headers.
-ARG BASE=docker.io/library/python:3.12.11-slim-bookworm
+# Any Debian or Ubuntu image whose python3 is 3.14, with its venv module and headers.
+ARG BASE=docker.io/library/python:3.14.8-slim-trixie
 FROM ${BASE}
 
 # Triton builds a small C launcher for each GPU kernel.

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, Protocol, TypeVar
+from typing import BinaryIO, Protocol
 from urllib.parse import quote
 
 from fastapi import HTTPException, Request, Response
@@ -30,7 +30,6 @@ from voxelsight_store.store import Store
 STALL_SECONDS = 60
 BATCH_BYTES = 2**22
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-Piece = TypeVar("Piece")
 
 
 class Hash(Protocol):
@@ -108,7 +107,7 @@ def attachment(name: str) -> dict[str, str]:
     }
 
 
-def reporting_damage(store: Store, pieces: Iterator[Piece]) -> Iterator[Piece]:
+def reporting_damage[Piece](store: Store, pieces: Iterator[Piece]) -> Iterator[Piece]:
     """Damage that shows once an answer has begun cuts it. The client's next try is told why."""
     try:
         yield from pieces

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -23,12 +23,8 @@ from voxelsight_models.storage import Workspace, load_tensors, save_model
 from voxelsight_models.training.compute import Compute, Device, compute_on
 from voxelsight_models.training_data import TrainingData
 
-OptionsT = TypeVar("OptionsT", bound=Options)
-SummaryT = TypeVar("SummaryT", bound=StepSummary)
-ModelT = TypeVar("ModelT", bound="Model[Any, Any]")
 
-
-class Model(ABC, Generic[OptionsT, SummaryT]):
+class Model[OptionsT: Options, SummaryT: StepSummary](ABC):
     """A method, or a part of one. A subclass says how it `learn`s, and `describe`s itself.
 
     What it puts in `weights` is stored for it. One that holds networks has a `write` and a `read`.
@@ -91,7 +87,7 @@ class Model(ABC, Generic[OptionsT, SummaryT]):
         """The voxels that it expects, and their units: its own, or else those of its parts."""
         return next(part.own_scaling for part in reversed([*self.parts()]) if part.own_scaling)
 
-    def dependency(self, name: str, kind: type[ModelT]) -> ModelT:
+    def dependency[ModelT: Model[Any, Any]](self, name: str, kind: type[ModelT]) -> ModelT:
         """The one fitted model that fills the input `name`."""
         (found,) = self.dependencies[name]
         assert isinstance(found, kind)

@@ -68,7 +68,8 @@ class TrainingData:
         dataset, trials = self.pool.dataset, self.trials
         responses = self.scaling.apply(dataset, trials)
         if self.pool.selection.shuffle:
-            responses = responses[np.random.default_rng(self.seed).permutation(len(trials))]
+            order = np.random.default_rng(self.seed).permutation(len(trials))
+            responses = responses[torch.from_numpy(order)]
         stimuli = np.array(dataset.trials.stimulus)[trials]
         return Pairs(responses, stimuli, torch.ones(len(trials)))
 

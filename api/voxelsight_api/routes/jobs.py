@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
@@ -35,7 +35,6 @@ from voxelsight_store.jobs.requests import AnyRequest, needs_default_preset, pla
 from voxelsight_store.jobs.views import Jobs
 from voxelsight_store.store import Store
 
-ResultT = TypeVar("ResultT")
 MAX_WAIT = 60
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
@@ -87,7 +86,7 @@ class Intake:
     large_work: LargeWork
     place: Waiting
 
-    async def plan(
+    async def plan[ResultT](
         self, jobs: Jobs, request: AnyRequest, use: Callable[[Store, str, Plan], ResultT]
     ) -> ResultT:
         """Plan it, and `use` the plan."""

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
@@ -14,7 +14,6 @@ from voxelsight.http.proxies import Proxy, proxy_for
 from voxelsight.schemas.errors import InputError, VoxelsightError
 from voxelsight.schemas.resources import Problem
 
-ResultT = TypeVar("ResultT")
 FIRST_PATIENCE = 2.0  # seconds; a server that never answered is more likely down than restarting
 PATIENCE = 120.0
 SILENCE = 5.0  # after which we say what we are waiting for
@@ -132,7 +131,7 @@ class Connection:
             return Busy(detail)
         return InputError(detail) if response.is_client_error else VoxelsightError(detail)
 
-    def patiently(
+    def patiently[ResultT](
         self, attempt: Callable[[], ResultT], position: Callable[[], int] = int
     ) -> ResultT:
         """Try until the server has been away too long. A cut after some progress starts afresh."""

@@ -21,7 +21,7 @@ LABELS = ("split", "session", "run", "category", "condition", "onset")
 def _small_arrays(trials: Trials, voxels: dict[str, Any]) -> dict[str, NDArray[Any]]:
     arrays = {"stimulus": trials.stimulus, "row": trials.rows_of(range(len(trials.stimulus)))}
     arrays |= {name: labels for name in LABELS if (labels := getattr(trials, name))}
-    found = {name: np.array(values) for name, values in arrays.items()}
+    found: dict[str, NDArray[Any]] = {name: np.array(values) for name, values in arrays.items()}
     found["voxel"] = np.array(voxels["ids"])
     if trials.names:
         found["image_names"] = np.array(trials.names)

@@ -7,7 +7,6 @@ import sys
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeVar
 
 from voxelsight.planning.catalogue.model_steps import METHODS, MODEL_STEPS
 from voxelsight.schemas.custom import METHOD_NAME
@@ -17,7 +16,6 @@ GROUP = "voxelsight.methods"
 # Groups of options, and what a report calls its own rows and files.
 TAKEN = {step.group for step in MODEL_STEPS.values()} | {"selection", "reconstruct", "report"}
 TAKEN |= {"stimulus", "reconstructions", "noise", "ceiling", "candidates"}
-BaseT = TypeVar("BaseT")
 _imported: dict[str, str] = {}  # each package's digest when this process last imported it
 
 
@@ -65,7 +63,7 @@ def source_digest(name: str) -> str:
     return digest.hexdigest()
 
 
-def method_class(name: str, base: type[BaseT]) -> type[BaseT]:
+def method_class[BaseT](name: str, base: type[BaseT]) -> type[BaseT]:
     """The method's class as its source stands now, though a worker outlives many edits."""
     entry, digest = _entry(name), source_digest(name)
     package = _package(entry)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Container, Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -15,7 +15,6 @@ from voxelsight.schemas.options import Options, PictureOptions
 from voxelsight.schemas.resources import Preset
 from voxelsight.schemas.selection import Selection
 
-OptionsT = TypeVar("OptionsT", bound=Options)
 NAMES: tuple[Preset, ...] = ("quick", "standard", "paper")
 GROUPS: dict[str, type[Options]] = {"selection": Selection} | {
     step.group: step.options for step in STEPS.values() if step.group
@@ -63,7 +62,9 @@ def _unknown(name: str, known: Iterable[str]) -> InputError:
     return InputError(f"There is no option {name}. {hint}")
 
 
-def validate(kind: type[OptionsT], values: Mapping[str, Any], prefix: str = "") -> OptionsT:
+def validate[OptionsT: Options](
+    kind: type[OptionsT], values: Mapping[str, Any], prefix: str = ""
+) -> OptionsT:
     """`values` as options of that `kind`. Messages put `prefix` before an option's name."""
     for name in values.keys() - kind.model_fields.keys():
         raise _unknown(prefix + name, (prefix + field for field in kind.model_fields))
@@ -82,7 +83,7 @@ def validate(kind: type[OptionsT], values: Mapping[str, Any], prefix: str = "") 
 class OptionGroups(dict[str, Options]):
     """Complete options for each group of an experiment, by the group's name."""
 
-    def of(self, kind: type[OptionsT]) -> OptionsT:
+    def of[OptionsT: Options](self, kind: type[OptionsT]) -> OptionsT:
         """Those of the one group whose options are a `kind`."""
         return next(options for options in self.values() if isinstance(options, kind))
 

@@ -1,14 +1,13 @@
 """The bodies of HTTP requests and responses."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from voxelsight.schemas.options import Name, Options
 from voxelsight.schemas.selection import Selection
 
-ItemT = TypeVar("ItemT")
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Preset = Literal["quick", "standard", "paper"]
 Proved = Literal["pending", "gpu", "cpu"]
@@ -204,7 +203,7 @@ class ProjectRequest(Options):
     name: Slug
 
 
-class Page(BaseModel, Generic[ItemT]):
+class Page[ItemT](BaseModel):
     """Part of a list, newest first."""
 
     items: list[ItemT]

@@ -3,17 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.options import Options
 from voxelsight.schemas.resources import Failure
 from voxelsight.schemas.selection import Selection
 from voxelsight.schemas.summaries import StepSummary
-
-OptionsT = TypeVar("OptionsT", covariant=True)
-KnownOptionsT = TypeVar("KnownOptionsT", bound=Options)
-SummaryT = TypeVar("SummaryT", bound=StepSummary)
 
 
 @dataclass
@@ -51,13 +46,13 @@ class Artifact:
     dependencies: dict[str, list["Artifact"]] = field(default_factory=dict)  # inputs still needed
     failure: Failure | None = None  # why it made nothing; only a tolerant step is given such
 
-    def options_as(self, kind: type[KnownOptionsT]) -> KnownOptionsT:
+    def options_as[OptionsT: Options](self, kind: type[OptionsT]) -> OptionsT:
         """Its options, for a caller who knows their class from the slot that it came in."""
         if not isinstance(self.options, kind):
             raise TypeError(f"{self.id} ({self.kind}) has no {kind.__name__}")
         return self.options
 
-    def summary_as(self, kind: type[SummaryT]) -> SummaryT:
+    def summary_as[SummaryT: StepSummary](self, kind: type[SummaryT]) -> SummaryT:
         """Its summary, likewise."""
         if not isinstance(self.summary, kind):
             raise TypeError(f"{self.id} ({self.kind}) has no {kind.__name__}")
@@ -69,7 +64,7 @@ class Artifact:
 
 
 @dataclass(frozen=True)
-class StepContext(Generic[OptionsT]):
+class StepContext[OptionsT]:
     """One run of a step. It writes its files into `out`, which exists and is empty."""
 
     options: OptionsT

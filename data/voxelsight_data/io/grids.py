@@ -130,7 +130,7 @@ def resample(name: str, values: Array, grid: Grid, recording: Recording, account
 
     def nearest(cells: Array, start: Grid, end: Grid) -> tuple[Array, Array]:
         """Each of `start`'s cells in `end`, and whether it is within that volume."""
-        turn = np.linalg.pinv(np.asarray(end.affine)) @ start.affine
+        turn = np.linalg.pinv(np.asarray(end.affine)) @ np.asarray(start.affine)
         places = turn[:3, :3] @ np.unravel_index(cells, start.shape) + turn[:3, 3:]
         places = np.floor(places + 0.5 + 1e-4).astype(int)
         within = ((places >= 0) & (places < np.array(end.shape)[:, None])).all(0)

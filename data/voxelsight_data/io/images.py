@@ -179,7 +179,7 @@ class Stack:
             )
         if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
             image = np.moveaxis(image, 0, 2)
-        return np.atleast_3d(image)
+        return np.asarray(np.atleast_3d(image))
 
 
 class ImageArrays:

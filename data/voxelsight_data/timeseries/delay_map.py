@@ -52,8 +52,8 @@ def _draw_scale(picture: Image.Image, delay: Array) -> None:
     counts, edges = np.histogram(known, 4 * (LATEST - EARLIEST), (EARLIEST, LATEST))
     step = span / len(counts)
     for place, count in enumerate(counts):
-        colour = tuple(_coloured(edges[place : place + 2].mean()).tolist())
-        top = base - (SCALE_HEIGHT - 36) * count / max(1, counts.max())
+        colour = tuple(_coloured(np.asarray(edges[place : place + 2].mean())).tolist())
+        top = base - (SCALE_HEIGHT - 36) * count / max(1, int(counts.max()))
         pen.rectangle((left + place * step, top, left + (place + 1) * step - 2, base + 6), colour)
     for second in range(EARLIEST, LATEST + 1):
         x = left + span * (second - EARLIEST) / (LATEST - EARLIEST)

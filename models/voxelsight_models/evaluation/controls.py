@@ -77,7 +77,7 @@ def mean_image(images: Array, rows: Sequence[int]) -> Array | None:
     if not rows:
         return None
     total = sum(images[row].astype(np.float32) for row in rows)
-    return np.rint(total / np.float32(len(rows))).astype(np.uint8)
+    return np.asarray(np.rint(total / np.float32(len(rows))), np.uint8)
 
 
 def picture_sets(

@@ -9,7 +9,7 @@ from voxelsight_data.dataset import Array
 def _rivals(similarity: Array, truth: Array, allowed: Array | None) -> tuple[Array, Array, Array]:
     """For each row: how many other stimuli its own beats, ties with, and meets."""
     own = np.take_along_axis(similarity, truth[:, None], 1)
-    rivals = np.arange(similarity.shape[1]) != truth[:, None]
+    rivals: Array = np.arange(similarity.shape[1]) != truth[:, None]
     rivals = rivals if allowed is None else rivals & allowed
     return (
         ((similarity < own) & rivals).sum(1),

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +13,6 @@ from voxelsight_data.dataset import Array
 from voxelsight_models.evaluation.metrics import Family, Features, Metric, judge
 from voxelsight_models.training.compute import Compute
 
-KeyT = TypeVar("KeyT")
 Scores = dict[str, Array]  # by metric: (pairs,) if paired, (pairs, stimuli) similarities if two-way
 
 
@@ -32,7 +30,7 @@ class Pairing:
 
 
 @dataclass(frozen=True)
-class PictureSet(Generic[KeyT]):
+class PictureSet[KeyT]:
     """Pictures, and every way in which they are paired with the stimuli."""
 
     pictures: Array  # (pictures, size, size, 3) uint8
@@ -53,7 +51,7 @@ class _Scorer:
             batch = pictures[start : start + self.family.batch]
             yield start, self.embed(self.compute.pictures(batch))
 
-    def measure(
+    def measure[KeyT](
         self, metric: Metric, features: Features, pairings: Mapping[KeyT, Pairing]
     ) -> dict[KeyT, Tensor]:
         """Each pairing's values, for the pictures that have those `features`."""
@@ -66,7 +64,9 @@ class _Scorer:
             for key, pairs in pairings.items()
         }
 
-    def score(self, given: PictureSet[KeyT], on_batch: Callable[[], None]) -> dict[KeyT, Scores]:
+    def score[KeyT](
+        self, given: PictureSet[KeyT], on_batch: Callable[[], None]
+    ) -> dict[KeyT, Scores]:
         """Each pairing's scores on this family's metrics."""
         scores = {key: self._blank(len(pairs.pictures)) for key, pairs in given.pairings.items()}
         for start, features in self.batches(given.pictures):
@@ -87,7 +87,7 @@ class _Scorer:
 
 
 @torch.no_grad()
-def score(
+def score[KeyT](
     sets: Sequence[PictureSet[KeyT]],
     stimuli: Array,
     families: list[Family],

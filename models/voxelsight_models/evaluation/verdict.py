@@ -186,7 +186,7 @@ class VerdictTests:
         appearance, categories = self.design.coarse_properties()
         strata = np.unique(categories, return_inverse=True)[1]
         # Half of what the categories leave goes to appearance, and half to the test.
-        curves = permutation.smooth_curves(appearance, (len(strata) - strata.max()) // 2)
+        curves = permutation.smooth_curves(appearance, (len(strata) - int(strata.max())) // 2)
         groups = self.design.groups_within_category
         return PermutationTest(self.design, groups, strata, curves, self.resamples)
 

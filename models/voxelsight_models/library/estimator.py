@@ -12,16 +12,18 @@ from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.planning.experiments import Experiment, Plan, plan_model, steps_behind
 from voxelsight.planning.presets import OptionGroups, resolve_options
 from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.options import Options
 from voxelsight.schemas.resources import Preset
 from voxelsight.schemas.selection import Selection
 from voxelsight.schemas.steps import Artifact, Monitor
+from voxelsight.schemas.summaries import StepSummary
 from voxelsight_data.io.model_import import open_export
 from voxelsight_data.thumbnails import make_thumbnails
 from voxelsight_models.artifacts import ModelOpener, new_model, with_dependencies
 from voxelsight_models.image_pool import ImagePool, thumbnails_in
 from voxelsight_models.library import saving
 from voxelsight_models.library.arrays import ArrayImporter, Images
-from voxelsight_models.model import AnyModel, Model, OptionsT, SummaryT
+from voxelsight_models.model import AnyModel, Model
 from voxelsight_models.pretrained import weights
 from voxelsight_models.progress import progress_bar
 from voxelsight_models.storage import Workspace
@@ -29,7 +31,7 @@ from voxelsight_models.training.compute import Device, compute_on
 from voxelsight_models.training_data import TrainingData
 
 
-class Estimator(Model[OptionsT, SummaryT]):
+class Estimator[OptionsT: Options, SummaryT: StepSummary](Model[OptionsT, SummaryT]):
     """A model with `fit`, `save` and `load`."""
 
     def __init__(

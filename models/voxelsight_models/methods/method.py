@@ -9,16 +9,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from voxelsight.schemas.options import Options
 from voxelsight.schemas.steps import Monitor
+from voxelsight.schemas.summaries import StepSummary
 from voxelsight_data.dataset import Array
 from voxelsight_models.library.arrays import ArrayImporter, one_for_each
 from voxelsight_models.library.estimator import Estimator
-from voxelsight_models.model import OptionsT, SummaryT
 from voxelsight_models.progress import progress_bar
 from voxelsight_models.reconstruction import Reconstruction, Targets
 
 
-class Method(Estimator[OptionsT, SummaryT]):
+class Method[OptionsT: Options, SummaryT: StepSummary](Estimator[OptionsT, SummaryT]):
     """A way from responses to pictures. A subclass says how it `learn`s and how it `draw`s."""
 
     @abstractmethod

@@ -24,7 +24,7 @@ def traits_of(dataset: Dataset, rows: Array) -> Tensor:
     step, shown = max(1, dataset.images.shape[1] // READ_SIDE), stimuli != NO_IMAGE
     sparse = dataset.images[:, ::step, ::step]
     pixels = torch.full((len(rows), *sparse.shape[1:]), 0.5)
-    pixels[shown] = torch.from_numpy(sparse[stimuli[shown]] / np.float32(255))
+    pixels[torch.from_numpy(shown)] = torch.from_numpy(sparse[stimuli[shown]] / np.float32(255))
     pixels = pixels.permute(0, 3, 1, 2)  # (rows, 3, resolution, resolution)
     grey = pixels.mean(1, keepdim=True)
     edges = (grey - grey.roll(1, 2)).abs() + (grey - grey.roll(1, 3)).abs()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from voxelsight_data.dataset import Array
 from voxelsight_models.pictures import resize, to_uint8
 from voxelsight_models.training.devices import CPU, prove_device
 
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 HOST_CACHE_BYTES = 1.5 * 2**30
 # The worker raises it when memory runs out.
 BATCH_HALVINGS = int(os.environ.get("VOXELSIGHT_BATCH_HALVINGS", 0))
@@ -47,14 +46,14 @@ class Compute:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False)
 
-    def place(self, module: ModuleT) -> ModuleT:
+    def place[ModuleT: nn.Module](self, module: ModuleT) -> ModuleT:
         """Move a network to the device, in the memory layout that is fastest there."""
         module.to(self.device)
         if self.fast:
             module.to(memory_format=torch.channels_last)
         return module
 
-    def freeze(self, module: ModuleT) -> ModuleT:
+    def freeze[ModuleT: nn.Module](self, module: ModuleT) -> ModuleT:
         """Ready a network that is never trained: its weights are cast once, not at each call."""
         return self.place(module).to(self.dtype).eval().requires_grad_(False)
 
@@ -170,5 +169,6 @@ def gather(sets: list[tuple[Array, Array]], resolution: int, compute: Compute) -
     for i, (images, _) in enumerate(sets):
         mine = np.flatnonzero(which == i)
         for part in np.array_split(mine, 1 + len(mine) // 64):
-            result[part] = to_uint8(compute.exact.pictures(images[rows[part]], resolution))
+            pictures = compute.exact.pictures(images[rows[part]], resolution)
+            result[torch.from_numpy(part)] = to_uint8(pictures)
     return result

@@ -1,7 +1,6 @@
 """Uploaded files: admitting them, and keeping them once they are whole."""
 
 import shutil
-from typing import TypeVar
 
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
@@ -11,8 +10,6 @@ from voxelsight_store.db import lookup
 from voxelsight_store.db.tables import File, Upload, now
 from voxelsight_store.errors import Refusal
 from voxelsight_store.store import Store, new_id
-
-RowT = TypeVar("RowT", File, Upload)
 
 
 def admit(store: Store, size: int) -> None:
@@ -32,7 +29,7 @@ def admit(store: Store, size: int) -> None:
         )
 
 
-def _same(
+def _same[RowT: (File, Upload)](
     session: Session, table: type[RowT], project: str, name: str, size: int, sha256: str
 ) -> RowT | None:
     same = select(table).filter_by(project=project, name=name, size=size, sha256=sha256)

@@ -1,6 +1,6 @@
 """Finding a project's rows. Another project's rows look exactly like missing ones."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -8,10 +8,8 @@ from sqlalchemy.orm import Session
 from voxelsight_store.db.tables import Job, Naming, Owned
 from voxelsight_store.errors import Refusal
 
-RowT = TypeVar("RowT", bound=Owned)
 
-
-def find(
+def find[RowT: Owned](
     session: Session, table: type[RowT], project: str, ref: str, *where: Any, what: str = ""
 ) -> RowT:
     """The row with this id, or else the last to be given this name."""
@@ -30,7 +28,7 @@ def find(
     return row
 
 
-def page(
+def page[RowT: Owned](
     session: Session, table: type[RowT], project: str, cursor: str | None, limit: int, *where: Any
 ) -> tuple[list[RowT], str | None]:
     """Rows from the newest down, and the next page's cursor."""

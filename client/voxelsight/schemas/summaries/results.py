@@ -1,7 +1,7 @@
 """The summaries of reconstructions, reports and comparisons."""
 
 from collections.abc import Iterable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import (
     BaseModel,
@@ -20,7 +20,6 @@ from voxelsight.schemas.report.findings import Estimates
 from voxelsight.schemas.report.study import StudyExperiment, StudyRow
 from voxelsight.schemas.summaries import StepSummary
 
-SummaryT = TypeVar("SummaryT", bound=StepSummary)
 ANY_OBJECT = WithJsonSchema({"type": "object"})
 
 
@@ -47,7 +46,9 @@ class StepRecord(BaseModel):
         return declared.model_validate(stored)
 
 
-def summaries_of(steps: Iterable[StepRecord], kind: type[SummaryT]) -> list[SummaryT]:
+def summaries_of[SummaryT: StepSummary](
+    steps: Iterable[StepRecord], kind: type[SummaryT]
+) -> list[SummaryT]:
     """The summaries of that type, in the order of their steps."""
     return [step.summary for step in steps if isinstance(step.summary, kind)]
 

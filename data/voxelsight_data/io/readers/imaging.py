@@ -100,7 +100,7 @@ def _annotation(source: Source) -> Maps:
 
 def read_vertices(source: Source) -> Array:
     """Those that a FreeSurfer .label file lists."""
-    return np.atleast_1d(freesurfer.read_label(source.path))
+    return np.array(freesurfer.read_label(source.path), ndmin=1)
 
 
 def _frame(image: Any) -> str:
