@@ -178,7 +178,7 @@ def test_mistakes_are_refused_with_their_cause(lab):
     gap[2] = np.nan
     mistakes = {
         r"\(140, 80\), but `images` has \(80, 32": lambda: Ridge().fit(responses.T, images),
-        "`run` must have one label for each of the 80": lambda: Ridge().fit(
+        "must have one label for each of the 80": lambda: Ridge().fit(
             responses, images, runs=[1, 2]
         ),
         "V1 must be a boolean mask": lambda: Ridge().fit(responses, images, rois={"V1": [140]}),
