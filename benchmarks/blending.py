@@ -1,16 +1,19 @@
 """Whether the overlap of neighbouring trials' responses can carry a verdict.
 
-In each experiment the trials come 3 s apart, training images evoke strong responses of their own,
+In each experiment the trials come 1.5 s apart, training images evoke strong responses of their own,
 and every test image evokes the same response. What the estimate gives a test trial is thus a
 blend of its neighbours, and no verdict may be "above its controls".
 """
 
+import json
+import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
+from benchmarks.direct import Direct
 from benchmarks.experiments import SIDE, Arrays, Experiment, Rng
 from benchmarks.scans import Protocol, scan
 from benchmarks.verdicts import verdicts_of
@@ -19,9 +22,9 @@ from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.simulation.subject import area_signal, feature_maps
 from voxelsight_data.timeseries.estimate import estimate_responses
 
-SEEDS = 20
+SEEDS = 12
 RUNS, TRIALS, VOXELS = 6, 50, 400
-PROTOCOL = Protocol(RUNS, TRIALS, (3.0, 3.0), tr=2.0, voxels=VOXELS, shared=0.5)
+PROTOCOL = Protocol(RUNS, TRIALS, (1.5, 1.5), tr=1.0, voxels=VOXELS, shared=0.5)
 IS_TEST = np.arange(RUNS * TRIALS) % 6 == 3
 IMAGES, CATEGORIES = map(np.array, draw_stimuli(RUNS * TRIALS, SIDE, np.random.default_rng(0)))
 
@@ -36,6 +39,7 @@ def _scanned(images: Array, evoking: Array, rng: Rng, is_test: Array = IS_TEST) 
         "images": images,
         "responses": found.values[:, found.quality.kept],
         "run": found.runs,
+        "onset": np.concatenate([run.events.onsets for run in session.runs]),
         "split": np.where(is_test, "test", "train"),
     }
 
@@ -86,6 +90,30 @@ def every_image_evokes(rng: Rng) -> Arrays:
     return _scanned(IMAGES[_shuffled(rng)], np.ones(len(IS_TEST)), rng)
 
 
+def imagined_after_seeing(rng: Rng) -> Arrays:
+    """In the last two runs each image is seen and then imagined, and imagining it evokes nothing.
+
+    Only the verdict on the imagined trials counts.
+    """
+    rows, first = np.arange(RUNS * TRIALS), (RUNS - 2) * TRIALS
+    imagined = (rows >= first) & (rows % 2 == 1)
+    arrays = _scanned(IMAGES[_shuffled(rng)[rows - imagined]], ~imagined, rng, rows >= first)
+    return arrays | {"condition": np.where(imagined, "imagined", "seen")}
+
+
+def verdicts_by_condition(arrays: Arrays, folder: Path) -> dict[str, str]:
+    """The report's verdicts on ridge, for the seen trials and the imagined ones."""
+    np.savez(folder / "lab.npz", **arrays)
+    direct = Direct(folder)
+    dataset = direct.step("import-dataset", files=[folder / "lab.npz"])
+    result = direct.experiment(
+        dataset, [], ["ridge"], {"size": SIDE, "controls": False, "report": {"metrics": []}}
+    )
+    report = json.loads((result.path / "report.json").read_bytes())
+    parts = {"seen": report, "imagined": report["conditions"]["imagined"]}
+    return {name: part["methods"]["ridge"]["verdict"] for name, part in parts.items()}
+
+
 BLENDED: list[Experiment] = [
     nothing_differs,
     random_order,
@@ -99,3 +127,9 @@ def blending(folder: Path) -> None:
     for experiment in [*BLENDED, every_image_evokes]:
         found = verdicts_of(experiment, range(SEEDS), folder)
         print(experiment.__name__, dict(Counter(each.verdict for each in found)), flush=True)
+    counts: Counter[str] = Counter()
+    for seed in range(SEEDS // 4):
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            arrays = imagined_after_seeing(np.random.default_rng(seed))
+            counts[verdicts_by_condition(arrays, Path(own))["imagined"]] += 1
+    print("imagined_after_seeing", dict(counts))

@@ -23,6 +23,7 @@ from voxelsight_data.timeseries.estimate import estimate_responses
 from voxelsight_data.timeseries.run import Events, Run
 
 SEEDS = range(100, 103)  # the estimate's settings were chosen on seeds below 100
+HAXBY_SHIFTS = (0, 5)  # its labels mark the volumes that respond, which come some 5 s after onsets
 
 
 def _events_table(run: Run) -> pd.DataFrame:
@@ -70,8 +71,8 @@ def accuracy(folder: Path) -> None:
         print(f"{name}: {scores.mean(0).round(3)}, at least {ratios.min():.2f}x", flush=True)
 
 
-def haxby_runs(data: Path) -> tuple[list[Run], Array]:
-    """The twelve runs with a trial for each block, and those blocks' categories."""
+def haxby_runs(data: Path, early: float) -> tuple[list[Run], Array]:
+    """The twelve runs with a trial `early` seconds before each block's labels, and its category."""
     inside = nibabel.load(data / "haxby" / "mask.nii.gz").get_fdata() > 0
     series = nibabel.load(data / "haxby" / "bold.nii.gz").get_fdata()[inside].T
     labels, numbers = np.loadtxt(data / "haxby" / "attributes_literal.txt", str).T
@@ -80,7 +81,7 @@ def haxby_runs(data: Path) -> tuple[list[Run], Array]:
         own = labels[numbers == number]
         edges = np.flatnonzero(np.r_[True, own[1:] != own[:-1], True])
         shown = own[edges[:-1]] != "rest"
-        events = Events.of(tr * edges[:-1][shown], tr * np.diff(edges)[shown])
+        events = Events.of(tr * edges[:-1][shown] - early, tr * np.diff(edges)[shown])
         runs.append(Run(series[numbers == number], tr, events))
         categories += list(own[edges[:-1]][shown])
     return runs, np.array(categories)
@@ -117,13 +118,15 @@ def forrest_agreement(data: Path, by_picture: bool) -> tuple[float, float]:
 
 def real(folder: Path) -> None:
     data = Path(os.environ["VOXELSIGHT_TEST_DATA"])
-    runs, categories = haxby_runs(data)
-    found = estimate_responses(runs)
-    print("Haxby, ours:", np.round(decoding(found.values, categories, found.runs), 3))
-    for separate, name in ((False, "least squares"), (True, "separate")):
-        for model in ("ols", "ar1"):
-            scores = decoding(nilearn_responses(runs, separate, model), categories, found.runs)
-            print(f"Haxby, {name}, {model}:", np.round(scores, 3))
+    for early in HAXBY_SHIFTS:
+        runs, categories = haxby_runs(data, early)
+        found = estimate_responses(runs)
+        print(f"Haxby, onsets {early} s before the labels: {found.quality.alignment}")
+        print("    ours", np.round(decoding(found.values, categories, found.runs), 3))
+        for separate, name in ((False, "least squares"), (True, "separate")):
+            for model in ("ols", "ar1"):
+                scores = decoding(nilearn_responses(runs, separate, model), categories, found.runs)
+                print(f"    {name}, {model}", np.round(scores, 3))
     for by_picture, name in ((False, "block"), (True, "picture")):
         same, different = forrest_agreement(data, by_picture)
         print(f"Forrest, a trial for each {name}: {same:.2f} within and {different:.2f} between")
