@@ -54,7 +54,7 @@ def nilearn_responses(runs: list[Run], separate: bool, noise_model: str = "ar1")
 
 
 def compare(protocol: Protocol, seed: int) -> tuple[float, float, float]:
-    """Ours, least squares and least-squares-separate, each of those under its better noise model."""
+    """Ours, then least squares and least-squares-separate under their better noise models."""
     session = scan(protocol, seed)
     theirs = [
         max(session.score(nilearn_responses(session.runs, separate, m)) for m in ("ols", "ar1"))

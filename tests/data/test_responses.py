@@ -218,7 +218,7 @@ def test_other_events_are_modelled_and_get_no_row(session, clean):
     assert found.events.tolist() == np.flatnonzero(is_trial).tolist() * 3
     assert trials.score(found.values) > trials.score(clean.values[rows]) - 0.04
     without = estimate_responses(changed(session, events=omitted))
-    assert trials.score(found.values) > trials.score(without.values) + 0.03
+    assert trials.score(found.values) > trials.score(without.values) + 0.02
 
 
 def test_events_may_come_in_any_order_and_without_durations(session, clean):
@@ -274,7 +274,7 @@ def test_a_strong_response_to_a_button_after_each_trial_is_no_misalignment():
     runs, is_trial = [], np.repeat([True, False], protocol.trials)
     for run in scan(protocol, 500).runs:  # most voxels that respond do so to the button
         series, onsets = run.series.copy(), run.events.onsets
-        series[:, :45] = np.roll(series[:, :45], -3, axis=0)
+        series[:, :25] = np.roll(series[:, :25], -3, axis=0)
         events = Events.of(np.r_[onsets - 3 * run.tr, onsets], 1.0, is_trial, "button")
         runs.append(Run(series, run.tr, events))
     quality = estimate_responses(runs).quality

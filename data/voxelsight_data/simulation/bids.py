@@ -12,7 +12,7 @@ from PIL import Image
 
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.simulation import scanner
-from voxelsight_data.simulation.scanner import Brain, Recording, record
+from voxelsight_data.simulation.scanner import Brain, ScannedRun, record
 
 SUBJECT, TASK, SPACE = "sub-01", "images", "MNI152NLin2009cAsym"
 MILLIMETRES = 3.0
@@ -39,18 +39,18 @@ def _write_image(path: Path, volume: Array) -> None:
     image.to_filename(path)
 
 
-def _write_confounds(path: Path, recording: Recording) -> None:
-    volumes = len(recording.motion)
-    steps = np.diff(recording.motion, axis=0, prepend=np.nan)
+def _write_confounds(path: Path, scanned: ScannedRun) -> None:
+    volumes = len(scanned.motion)
+    steps = np.diff(scanned.motion, axis=0, prepend=np.nan)
     columns = {
-        "global_signal": recording.series.mean(1),
-        "dvars": np.diff(recording.series, axis=0, prepend=np.nan).std(1),
+        "global_signal": scanned.series.mean(1),
+        "dvars": np.diff(scanned.series, axis=0, prepend=np.nan).std(1),
         "framewise_displacement": np.abs(steps) @ np.repeat([1, HEAD_RADIUS], 3),
         "cosine00": np.cos(np.pi * (np.arange(volumes) + 0.5) / volumes) * np.sqrt(2 / volumes),
     }
     for volume in range(scanner.NON_STEADY):
         columns[f"non_steady_state_outlier{volume:02}"] = np.arange(volumes) == volume
-    for name, values, change in zip(MOTION, recording.motion.T, steps.T, strict=True):
+    for name, values, change in zip(MOTION, scanned.motion.T, steps.T, strict=True):
         columns |= {name: values, f"{name}_derivative1": change}
         columns |= {f"{name}_power2": values**2, f"{name}_derivative1_power2": change**2}
     table = np.column_stack(list(columns.values()))
@@ -62,14 +62,14 @@ def _stimulus_file(dataset: Dataset, stimulus: int) -> str:
     return f"image{stimulus + 1:0{len(str(len(dataset.images)))}}.png"
 
 
-def _write_events(path: Path, dataset: Dataset, rows: Array, recording: Recording) -> None:
+def _write_events(path: Path, dataset: Dataset, rows: Array, scanned: ScannedRun) -> None:
     trials = dataset.trials
     events: list[tuple[float, float, str, str, str, str]] = []
-    for onset, row in zip(recording.onsets, rows, strict=True):
+    for onset, row in zip(scanned.onsets, rows, strict=True):
         file = _stimulus_file(dataset, trials.stimulus[row])
         category = trials.category[row] if trials.category else "n/a"
         events.append((onset, scanner.SHOWN, "image", file, category, trials.split[row]))
-    events += [(onset, 0.3, "button", "n/a", "n/a", "n/a") for onset in recording.presses]
+    events += [(onset, 0.3, "button", "n/a", "n/a", "n/a") for onset in scanned.presses]
     header = ["onset", "duration", "trial_type", "stim_file", "category", "split"]
     _write_table(path, header, sorted(events))
 
@@ -111,17 +111,17 @@ def scan_subject(dataset: Dataset, folder: Path, seed: int = 0, signal: bool = T
     scale = SPREAD / np.median(dataset.responses.std(0))
     runs = np.array(dataset.trials.run)
     sidecar = {"RepetitionTime": scanner.TR, "SkullStripped": False, "TaskName": TASK}
-    sidecar |= {"SliceTimingCorrected": True, "StartTime": scanner.START_TIME}
+    sidecar |= {"SliceTimingCorrected": True, "StartTime": scanner.START_TIME, "Simulated": True}
     for number, run in enumerate(dict.fromkeys(runs), 1):
         rows = np.flatnonzero(runs == run)
         responses = (MEAN + scale * dataset.responses[rows]) * signal
-        recording = record(brain, responses, MEAN * signal, rng)
+        scanned = record(brain, responses, MEAN * signal, rng)
         stem = f"{SUBJECT}_task-{TASK}_run-{number:02}"
         bold = prepared / f"{stem}_space-{SPACE}_desc-preproc_bold.nii.gz"
-        _write_image(bold, brain.volume(np.rint(recording.series.T).astype(np.int16)))
+        _write_image(bold, brain.volume(np.rint(scanned.series.T).astype(np.int16)))
         _write_json(prepared / f"{stem}_space-{SPACE}_desc-preproc_bold.json", sidecar)
         mask = brain.volume(np.ones(len(brain.cells), np.uint8))
         _write_image(prepared / f"{stem}_space-{SPACE}_desc-brain_mask.nii.gz", mask)
-        _write_confounds(prepared / f"{stem}_desc-confounds_timeseries.tsv", recording)
+        _write_confounds(prepared / f"{stem}_desc-confounds_timeseries.tsv", scanned)
         shutil.copyfile(bold, raw / f"{stem}_bold.nii.gz")  # it needed no preprocessing
-        _write_events(raw / f"{stem}_events.tsv", dataset, rows, recording)
+        _write_events(raw / f"{stem}_events.tsv", dataset, rows, scanned)

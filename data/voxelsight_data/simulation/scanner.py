@@ -50,7 +50,7 @@ class Brain:
 
 
 @dataclass(frozen=True)
-class Recording:
+class ScannedRun:
     series: Array  # (volumes, voxels) in scanner units
     onsets: Array  # (trials,)
     presses: Array  # (PRESSES,) their onsets
@@ -65,7 +65,7 @@ def _evoked(since: Array, duration: float, delay: float) -> Array:
     return np.asarray(np.interp(since, times, response / response.max(), right=0))
 
 
-def record(brain: Brain, responses: Array, pressing: float, rng: np.random.Generator) -> Recording:
+def record(brain: Brain, responses: Array, pressing: float, rng: np.random.Generator) -> ScannedRun:
     """One run. `responses` (trials, visual voxels) are in percent, and so is `pressing`, the
     response of the front of the brain to a button press.
     """
@@ -86,4 +86,4 @@ def record(brain: Brain, responses: Array, pressing: float, rng: np.random.Gener
     change += np.linspace(-1, 1, volumes)[:, None] * rng.normal(0, 0.5, voxels)
     change[:NON_STEADY] += 30 / 3 ** np.arange(NON_STEADY)[:, None]
     motion = walk * np.repeat([0.15, 0.003], 3)
-    return Recording(brain.baselines * (1 + change / 100), onsets, presses, motion)
+    return ScannedRun(brain.baselines * (1 + change / 100), onsets, presses, motion)

@@ -51,13 +51,15 @@ def _relative(fit: Fit) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class Prior:
+class Prevalence:
+    """How common each shape and spread is in this brain: the prior of every voxel."""
+
     shapes: Array  # (shapes,) among the voxels that respond
     spreads: Array  # (spreads,) likewise
     responding: float  # their share of all voxels
 
     @classmethod
-    def learn(cls, fits: list[Fit]) -> "Prior":
+    def learn(cls, fits: list[Fit]) -> "Prevalence":
         parts = [_relative(fit) for fit in fits]
         likelihood = np.concatenate([part[0] for part in parts], axis=2)
         silent = np.concatenate([part[1] for part in parts])
@@ -95,7 +97,7 @@ class Choices:
         shape, spread, rest = np.zeros(voxels, int), np.zeros(voxels), np.zeros((4, voxels))
         return cls(shape, spread, np.zeros((voxels, means)), *rest)
 
-    def settle(self, voxels: Array, fit: Fit, prior: Prior) -> None:
+    def settle(self, voxels: Array, fit: Fit, prior: Prevalence) -> None:
         """Fill in `voxels` with the choices that are best on average over their posteriors."""
         likelihood, silent = _relative(fit)
         posterior = likelihood * np.outer(prior.shapes, prior.spreads)[..., None]

@@ -13,7 +13,7 @@ from voxelsight_data.dataset import Array
 from voxelsight_data.timeseries.alignment import ShiftedTrials, ShiftScan, run_alignment
 from voxelsight_data.timeseries.choices import (
     Choices,
-    Prior,
+    Prevalence,
     choose_spectra,
     over_spreads,
     shortlist_spectra,
@@ -180,7 +180,9 @@ class Session:
                     if (own := rows[spectra[voxels] == spectrum]).size:
                         sums.add(slice(start, stop), own, np.square(own))
             alignments.append(run_alignment(course, trials))
-        prior = Prior.learn([sums.fit(self.sample[members[s]]) for s, sums in evidence.items()])
+        prior = Prevalence.learn(
+            [sums.fit(self.sample[members[s]]) for s, sums in evidence.items()]
+        )
         choices = Choices.empty(len(spectra), self.means)
         for spectrum, sums in evidence.items():
             for span in _spans(len(members[spectrum])):
