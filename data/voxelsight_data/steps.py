@@ -135,5 +135,6 @@ def simulate_subject(context: StepContext[SimulateOptions]) -> DatasetSummary:
     else:
         images, labels = draw_stimuli(count, options.size, rng)
     simulate(images, labels, options, context.seed).save(context.out)
-    account = Account(["This subject is simulated. No brain made these responses."])
-    return summarise(context.out, account, simulated=True)
+    account = Account()
+    account.note_simulated()
+    return summarise(context.out, account)

@@ -56,6 +56,29 @@ def test_runs_go_by_session_and_number_and_take_the_nearest_events():
     assert [run.events for run in runs] == ["task-a_events.tsv", nearest, "task-a_events.tsv"]
 
 
+@pytest.mark.parametrize(
+    ("order", "task"),
+    [
+        ("task-a_dir-AP_run-1 task-a_dir-PA_run-2 task-a_dir-AP_run-3", "a"),
+        ("task-b_run-1 task-a_run-2 task-b_run-3", "a,b"),
+        ("task-train_run-1 task-train_run-2 task-test_run-1", "train,test"),
+        ("task-a_acq-x_run-1 task-a_acq-x_run-2 task-a_acq-y_run-1", "a"),
+    ],
+)
+def test_numbers_that_count_a_sessions_runs_give_their_order(order, task):
+    names = list(map(bold, order.split()))
+    assert [run.series[0] for run in runs_of(*sorted(names), task=task)] == names
+
+
+def test_events_of_an_echo_serve_the_combined_run_and_another_modalitys_never():
+    others = [f"sub-01/{kind}/sub-01_task-a_events.tsv" for kind in ("beh", "meg")]
+    assert runs_of(bold("task-a"), *others)[0].events is None
+    own = [f"{RAW}task-a_echo-{echo}_events.tsv" for echo in (1, 2)]
+    layout = find_runs([bold("task-a"), *others, *own], EstimateOptions())
+    assert layout.runs[0].events in own
+    assert not layout.events_without_run
+
+
 def test_single_echoes_phases_and_denoised_copies_are_no_further_runs():
     others = [
         bold("task-a_echo-1"),
@@ -71,6 +94,7 @@ def test_single_echoes_phases_and_denoised_copies_are_no_further_runs():
 SPACES = {
     "MNI152NLin6Asym:res-1": [bold("task-a_space-MNI152NLin6Asym_res-1")],
     "MNI152NLin6Asym_res-2": [bold("task-a_space-MNI152NLin6Asym_res-2")],
+    "MNI152NLin2009cAsym:res-2": [bold("task-a_space-MNI152NLin2009cAsym_res-02")],
     "T1w": [bold("task-a_space-T1w")],
     "func": [bold("task-a")],
     "fsLR": [bold("task-a_space-fsLR_den-91k", "bold.dtseries.nii")],
@@ -88,10 +112,11 @@ def test_a_space_is_chosen_as_fmriprep_spells_it(space):
 @pytest.mark.parametrize(
     ("names", "options", "message"),
     [
-        (EVERY_SPACE, {}, r"several spaces: MNI152NLin6Asym:res-1, .*T1w.*\n.*`space="),
+        (EVERY_SPACE, {}, r"several spaces: .*MNI152NLin6Asym:res-1, .*T1w.*\n.*`space="),
         (EVERY_SPACE, {"space": "MNI152NLin6Asym"}, r"spaces: \w+:res-1, \w+:res-2\.\n"),
         (SPACES["T1w"], {"space": "MNI"}, "not in the space MNI. They are in T1w"),
         ([bold("task-a"), bold("task-b")], {}, r"several tasks: a, b.\n.*`task=a`"),
+        ([bold("task-rest"), bold("task-see"), "task-see_events.tsv"], {}, "`task=see`"),
         ([bold("task-a")], {"task": "b"}, "no runs of the task b. It has a"),
         ([bold("task-a"), bold("task-a").replace("01", "02")], {}, "several subjects: 01, 02"),
         ([bold("task-a")], {"subject": "02"}, "of the subject 02. It has 01"),
@@ -116,6 +141,7 @@ def folder(tmp_path):
     names = [bold("task-a"), bold("task-rest"), bold("task-a").replace("01", "02")]
     names += [f"{RAW}task-a_bold.nii.gz", "sub-01/anat/sub-01_T1w.nii.gz", "participants.tsv"]
     names += ["stimuli/set/a.png", "stimuli/set/b.png", "stimuli/set/c.png", "stimuli/beep.wav"]
+    names += ["stimuli/sub-02/a.png", bold("task-b", "desc-confounds_timeseries.tsv")]
     for name in names:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
@@ -136,7 +162,20 @@ def test_only_the_subjects_needed_files_leave_the_machine(folder):
 
 def test_stimuli_that_are_numbered_are_all_sent_since_a_number_is_a_place(folder):
     (folder / f"{RAW}task-a_events.tsv").write_text("onset\tstim_file\n0\t1\n3\t3\n")
-    assert len(stimuli_shown(gather([folder], None, CHOSEN), CHOSEN)) == 3
+    assert len(stimuli_shown(gather([folder], None, CHOSEN), CHOSEN)) == 4
+
+
+@pytest.mark.parametrize(
+    ("cell", "sent"),
+    [
+        ("stimuli/set/a.png", ["set/a.png"]),
+        ("set\\a.png", ["set/a.png"]),
+        ("a.png", ["set/a.png", "sub-02/a.png"]),
+    ],
+)
+def test_a_stimulus_is_found_by_its_path_or_else_by_its_name(folder, cell, sent):
+    (folder / f"{RAW}task-a_events.tsv").write_text(f"onset\tstim_file\n0\t{cell}\n")
+    assert list(stimuli_shown(gather([folder], None, CHOSEN), CHOSEN)) == sent
 
 
 def test_derivatives_may_lie_elsewhere(folder):
@@ -144,8 +183,28 @@ def test_derivatives_may_lie_elsewhere(folder):
     elsewhere = (folder / "derivatives/fmriprep").rename(folder / "derivatives/fmriprep-24")
     assert [name for name, _ in gather([folder], elsewhere, CHOSEN).files] == before
     (folder / "dataset_description.json").touch()
-    with pytest.raises(InputError, match=r"derivatives/fmriprep holds no preprocessed runs"):
+    with pytest.raises(InputError, match=r"fmriprep holds no .*\n.*`derivatives=.*fmriprep-24`"):
         gather([folder], None, CHOSEN)
+
+
+@pytest.mark.parametrize("place", ["fmriprep", "fmriprep-24", "fmriprep-20/fmriprep"])
+def test_fmripreps_own_folder_leads_to_the_bids_folder_around_it(folder, place):
+    before = gather([folder], None, CHOSEN)
+    own = folder / "derivatives" / place
+    aside = (folder / "derivatives/fmriprep").rename(folder / "aside")
+    own.parent.mkdir(exist_ok=True)
+    aside.rename(own)
+    (own / "dataset_description.json").touch()
+    named = folder / "derivatives" / place.partition("/")[0]
+    for gathered in (gather([own], None, CHOSEN), gather([folder], named, CHOSEN)):
+        assert dict(gathered.files).keys() == dict(before.files).keys()
+        assert (gathered.events, gathered.stimuli) == (before.events, before.stimuli)
+
+
+def test_fmripreps_folder_alone_gives_its_runs(folder):
+    alone = (folder / "derivatives/fmriprep").rename(folder / "out")
+    (alone / "dataset_description.json").touch()
+    assert [name for name, _ in gather([alone], None, CHOSEN).files] == [bold("task-a")]
 
 
 @pytest.mark.parametrize("name", [bold("task-a"), "stimuli/set/a.png"])

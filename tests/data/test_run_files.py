@@ -1,6 +1,7 @@
 """What is read from runs, sidecars, events and confounds, and what is refused."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight_data.io.archives import scratch_beside
 from voxelsight_data.io.sources import Source
+from voxelsight_data.timeseries import load_runs, write_betas
 from voxelsight_data.timeseries.from_files import open_runs
 from voxelsight_data.timeseries.run_sources import RunUploads
 
@@ -71,7 +73,18 @@ def test_without_a_start_time_corrected_slices_refer_to_the_middle(
     assert opened().runs[0].start_time == start_time
 
 
-@pytest.mark.parametrize(("step", "unit"), [(2000, "msec"), (1, "unknown"), (2, "unknown")])
+@pytest.mark.parametrize(("corrected", "start_time"), [(None, 0.75), (True, 0.75), (False, 0.0)])
+def test_fmriprep_20_corrected_to_the_middle_slice_without_saying_so(
+    scan, opened, corrected, start_time
+):
+    scan.change_sidecars(StartTime=None, SliceTimingCorrected=corrected)
+    (scan.root / "task-images_bold.json").write_text(json.dumps({"SliceTiming": [0, 1, 0.5, 1.5]}))
+    assert opened().runs[0].start_time == start_time
+
+
+@pytest.mark.parametrize(
+    ("step", "unit"), [(2000, "msec"), (1, "unknown"), (2, "unknown"), (2000, "sec"), (2, "msec")]
+)
 def test_the_tr_is_inherited_and_the_header_has_its_units(scan, opened, step, unit):
     scan.change_sidecars(RepetitionTime=None)
     resave(scan.bolds[0], tr=step, unit=unit)
@@ -113,6 +126,36 @@ def test_only_timed_events_with_an_image_are_trials(scan, opened):
     assert early.endswith("from before the first volume: line 3")
 
 
+@pytest.mark.parametrize("images", [("a.png", "b.png", "cross.png"), ("n/a",) * 3])
+def test_answers_and_pauses_are_no_trials_though_their_rows_name_an_image(scan, opened, images):
+    first, second, cross = images
+    set_first_run(
+        scan,
+        f"10 1 face {first}",
+        f"10.7 0 response {first}",
+        f"11 5 ITI {cross}",
+        f"16 1 house {second}",
+        f"16.8 0 left_button {second}",
+        f"17 5 ITI {cross}",
+    )
+    events = opened(scan.bolds[:1], scan.events[:1]).runs[0].events
+    assert events.onsets.tolist() == [10, 10.7, 16, 16.8]
+    assert events.is_trial.tolist() == [True, False, True, False]
+
+
+@pytest.mark.parametrize("kinds", [("response", "no_response"), ("response", "passive")])
+def test_trials_may_be_labelled_by_whether_they_need_an_answer(scan, opened, kinds):
+    set_first_run(scan, f"10 1 {kinds[0]} a.png", f"16 1 {kinds[1]} b.png")
+    assert opened().runs[0].events.is_trial.tolist() == [True, True]
+
+
+def test_runs_that_name_a_column_differently_keep_their_trials(scan):
+    before = load_runs(scan.root).trials
+    renamed = scan.events[1].read_text().replace("stim_file", "Image").replace("onset", "Onsets")
+    scan.events[1].write_text(renamed)
+    assert load_runs(scan.root).trials == before
+
+
 def test_one_table_may_hold_every_runs_events(scan, opened, tmp_path):
     rows = [row | {"Run": run + 1} for run in (2, 0, 1) for row in read_table(scan.events[run])]
     listed = opened(scan.bolds, [write_table(tmp_path / "all.tsv", rows)])
@@ -127,6 +170,36 @@ def test_a_users_own_confounds_are_all_used(scan, opened, tmp_path):
     found = opened(scan.bolds[:1], scan.events[:1], [tmp_path / "rp_bold.txt"])
     np.testing.assert_allclose(found.runs[0].confounds, motion, rtol=1e-6)
     assert found.motions == [None]  # nothing says which columns are rotations
+
+
+def test_columns_picked_from_fmripreps_table_are_all_used(scan, opened, tmp_path):
+    picked = ["global_signal", "framewise_displacement", "trans_x"]
+    rows = read_table(scan.confounds[0])
+    own = write_table(tmp_path / "own.tsv", [{name: row[name] for name in picked} for row in rows])
+    whole = write_table(tmp_path / "whole.tsv", rows)
+    for table, count in ((own, 3), (whole, 24)):
+        assert opened(scan.bolds[:1], scan.events[:1], [table]).runs[0].confounds.shape[1] == count
+
+
+def test_runs_joined_into_one_file_are_refused(scan, opened, tmp_path):
+    rows = [row | {"run": run} for run in (1, 2) for row in read_table(scan.events[run])]
+    joined = shutil.copy(scan.bolds[0], tmp_path / "bold.nii.gz")
+    with pytest.raises(InputError, match=r"events of 2 runs, but only bold.nii.gz.*\nGive each"):
+        opened([joined], [write_table(tmp_path / "all.tsv", rows)], tr=2)
+
+
+@pytest.mark.parametrize("mark", [True, None])
+def test_a_sidecar_says_whether_the_subject_is_simulated(scan, opened, mark):
+    scan.change_sidecars(Simulated=mark)
+    opened()
+    assert opened.account.simulated == bool(mark)
+
+
+def test_sessions_of_one_run_each_are_called_sessions(scan, tmp_path):
+    for path in list(scan.root.rglob("*_run-*")):
+        path.rename(path.with_name(re.sub(r"(task-images)_run(-\d+)", r"ses\2_\1", path.name)))
+    runs = write_betas(scan.root, tmp_path / "betas").quality.runs
+    assert [run.name for run in runs] == ["session 1", "session 2", "session 3"]
 
 
 def test_displacement_follows_from_named_motion(scan, opened):
@@ -178,6 +251,14 @@ REFUSALS = {
     "durations in ms": (
         lambda scan: scan.change_events("duration", in_milliseconds),
         r"last 2000 s.*\nThe durations seem to be in milliseconds",
+    ),
+    "other durations in ms": (
+        lambda scan: set_first_run(scan, "1 2 image a.png", "2 700 key n/a", "9 650 key n/a"),
+        r"The key events of \S+ last 675 s.*\nThe durations seem to be in milliseconds",
+    ),
+    "start in ms": (
+        lambda scan: scan.change_sidecars(StartTime=960),
+        r"StartTime of 960 s.*\nIt seems to be in milliseconds",
     ),
     "text as onset": (
         lambda scan: set_first_run(scan, "1 2 image a.png", "soon 2 image b.png"),

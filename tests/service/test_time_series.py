@@ -88,6 +88,11 @@ def test_betas_give_the_pictures_that_the_folder_gives(service, tutorial):
     np.testing.assert_array_equal(*pictures)
     assert report(tutorial / "responses")["methods"]["ridge"]["verdict"] == "above its controls"
     assert files[0].exists()  # a report in the same folder does not displace them
+    by_files, by_folder = (
+        answer(service.command("inspect", *given, "--json"))
+        for given in (files, [tutorial / "responses", *files[3:]])
+    )
+    assert by_folder["id"] == by_files["id"]
 
 
 def test_the_client_the_library_and_http_write_the_same_betas(service, tutorial):

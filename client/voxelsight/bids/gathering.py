@@ -41,13 +41,43 @@ def _functional_files(root: Path, subject: str, prefix: str = "") -> dict[str, P
     }
 
 
-def _from_bids(root: Path, derivatives: PathLike | None, options: EstimateOptions) -> Gathered:
-    preprocessed = existing(derivatives) if derivatives else root / DERIVATIVES
-    subjects = [own.name.removeprefix("sub-") for own in preprocessed.glob("sub-*") if own.is_dir()]
-    if not subjects:
-        raise no_runs(str(preprocessed))
-    subject = check_subject(options.subject, subjects)
-    paths = _functional_files(root, subject)
+def _subjects(folder: Path) -> list[str]:
+    return [own.name.removeprefix("sub-") for own in folder.glob("sub-*") if own.is_dir()]
+
+
+def _is_fmripreps(folder: Path) -> bool:
+    tables = (f"sub-*/{session}func/*_desc-confounds_*.tsv" for session in ("", "ses-*/"))
+    return any(any(folder.glob(pattern)) for pattern in tables)
+
+
+def _raw_folder(preprocessed: Path) -> Path:
+    """The BIDS folder that holds fMRIPrep's output, or that it holds, or else the output itself."""
+    whole = preprocessed.resolve()
+    around = [own.parent for own in (whole, *whole.parents[:2]) if own.name == "derivatives"]
+    return next(filter(_subjects, [*around, preprocessed / "sourcedata/raw"]), preprocessed)
+
+
+def _locate(given: Path, derivatives: PathLike | None) -> tuple[Path, Path]:
+    """The folder with the events and stimuli, and the one with fMRIPrep's subjects."""
+    named = existing(derivatives) if derivatives else given / DERIVATIVES
+    # Before version 21, fMRIPrep made a folder of its own name in the one that it was given.
+    if preprocessed := next(filter(_subjects, [named, named / "fmriprep"]), None):
+        return given, preprocessed
+    if not derivatives and _is_fmripreps(given):
+        return _raw_folder(given), given
+    others = sorted(
+        own
+        for pattern in ("derivatives", "derivatives/*", "derivatives/*/fmriprep")
+        for own in given.glob(pattern)
+        if _is_fmripreps(own)
+    )
+    raise no_runs(str(named), str(others[-1]) if others else None)
+
+
+def _from_bids(given: Path, derivatives: PathLike | None, options: EstimateOptions) -> Gathered:
+    root, preprocessed = _locate(given, derivatives)
+    subject = check_subject(options.subject, _subjects(preprocessed))
+    paths = {} if root.samefile(preprocessed) else _functional_files(root, subject)
     paths |= _functional_files(preprocessed, subject, f"{DERIVATIVES}/")
     layout = find_runs(paths, options)
     needed = dict.fromkeys(name for run in layout.runs for name in run.names())
@@ -90,7 +120,7 @@ def gather(
 
 
 def _stim_files(events: Iterable[Path]) -> set[str]:
-    """The names in the column `stim_file`, without their folders. Empty if a file lacks it."""
+    """The paths in the column `stim_file`, within `stimuli/`. Empty if a file lacks it."""
     names = set()
     for path in events:
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -98,7 +128,7 @@ def _stim_files(events: Iterable[Path]) -> set[str]:
             if "stim_file" not in (rows.fieldnames or []):
                 return set()
             cells = {row["stim_file"].strip() for row in rows} - {"", "n/a"}
-        names |= {PurePosixPath(cell).name for cell in cells}
+        names |= {cell.replace("\\", "/").removeprefix("stimuli/") for cell in cells}
     return names
 
 
@@ -106,11 +136,16 @@ def stimuli_shown(gathered: Gathered, options: EstimateOptions) -> dict[str, Pat
     """The images in a BIDS folder that its events name, or all if they are named less exactly."""
     if not gathered.stimuli:
         return {}
-    images = listed_files(gathered.stimuli, "images")
+    images = {
+        path.relative_to(gathered.stimuli).as_posix(): path
+        for path in listed_files(gathered.stimuli, "images")
+    }
     cells = set() if "stimulus" in options.columns else _stim_files(gathered.events)
     named = {cell for cell in cells if cell.lower().endswith(IMAGE_ENDINGS)}
     # Such as a name without its ending, or a number, which is a place among all the images.
     vague = {cell for cell in cells if not PurePosixPath(cell).suffix[1:2].isalpha()}
-    if named and not vague and named <= {path.name for path in images}:
-        images = [path for path in images if path.name in named]
-    return {path.relative_to(gathered.stimuli).as_posix(): existing(path) for path in images}
+    # A path that leads nowhere may mean any file of its name, which the import decides.
+    loose = {PurePosixPath(cell).name for cell in named - images.keys()}
+    if named and not vague and loose <= {path.name for path in images.values()}:
+        images = {own: path for own, path in images.items() if own in named or path.name in loose}
+    return {own: existing(path) for own, path in images.items()}

@@ -13,6 +13,7 @@ DERIVATIVES = "derivatives/fmriprep"
 DESCRIPTION = "dataset_description.json"
 PREPROCESSED = re.compile(rf"(^|/){DERIVATIVES}/(?!sourcedata/)")
 NOT_RAW = re.compile(r"(^|/)(derivatives|sourcedata|code|stimuli)/")
+NOT_FUNCTIONAL = re.compile(r"(^|/)sub-[^/]+/(ses-[^/]+/)?(?!func/|ses-)[a-z]+/[^/]+$")  # as meg/
 VOLUMES = (".nii", ".nii.gz")
 SERIES = (*VOLUMES, ".func.gii", ".dtseries.nii")
 ACQUISITION = ("ses", "task", "acq", "ce", "rec", "dir", "run")  # which tell one run from another
@@ -64,12 +65,14 @@ def check_subject(asked: str | None, subjects: Iterable[str]) -> str:
     return label if label in labels else alike[0]
 
 
-def _of_tasks(series: list[BidsName], asked: list[str]) -> list[BidsName]:
+def _of_tasks(series: list[BidsName], asked: list[str], events: list[BidsName]) -> list[BidsName]:
     tasks = sorted({file.entities.get("task", "none") for file in series})
     if not asked and len(tasks) > 1:
+        with_events = {file.entities.get("task") for file in events}
+        likely = next((task for task in tasks if task in with_events), tasks[0])
         raise InputError(
             f"The subject has runs of several tasks: {', '.join(tasks)}.\nChoose one, as with "
-            f"`task={tasks[0]}`, or several with commas between."
+            f"`task={likely}`, or several with commas between."
         )
     wanted = [task.removeprefix("task-") for task in asked] or tasks
     for task in wanted:
@@ -77,7 +80,12 @@ def _of_tasks(series: list[BidsName], asked: list[str]) -> list[BidsName]:
             raise InputError(
                 f"The subject has no runs of the task {task}. It has {', '.join(tasks)}."
             )
-    return [file for file in series if file.entities.get("task", "none") in wanted]
+    return [
+        file
+        for task in dict.fromkeys(wanted)
+        for file in series
+        if file.entities.get("task", "none") == task
+    ]
 
 
 def _plain_series(series: list[BidsName]) -> list[BidsName]:
@@ -99,13 +107,18 @@ def _space_of(file: BidsName) -> str:
     return ":".join([file.entities.get("space", "func"), *details])
 
 
+def _spelling(space: str) -> str:
+    """One for `T1w:res-2`, and for `space-T1w_res-02` as files have it."""
+    return re.sub(r"(?<=res-)0+", "", space.removeprefix("space-").replace("_", ":"))
+
+
 def _in_space(series: list[BidsName], asked: str | None) -> list[BidsName]:
     spaces = sorted({_space_of(file) for file in series})
     fitting = spaces
     if asked:
-        wanted = asked.removeprefix("space-").replace("_", ":")
-        of_template = [space for space in spaces if space.startswith(f"{wanted}:")]
-        fitting = [wanted] if wanted in spaces else of_template
+        wanted = _spelling(asked)
+        exact = [space for space in spaces if _spelling(space) == wanted]
+        fitting = exact or [space for space in spaces if _spelling(space).startswith(f"{wanted}:")]
     if not fitting:
         raise InputError(f"The runs are not in the space {asked}. They are in {', '.join(spaces)}.")
     if len(fitting) > 1:
@@ -116,18 +129,33 @@ def _in_space(series: list[BidsName], asked: str | None) -> list[BidsName]:
     return [file for file in series if _space_of(file) == fitting[0]]
 
 
-def _acquisition(file: BidsName) -> list[list[tuple[int, str]]]:
-    """A sort key that is equal for a run's hemispheres, and puts ses-2 before ses-10."""
+def _natural(label: str) -> list[tuple[int, str]]:
+    """A sort key that puts 2 before 10."""
     return [
-        [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", label)]
-        for label in (file.entities.get(key, "") for key in ACQUISITION)
+        (int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", label)
     ]
+
+
+def _in_order(runs: list[list[BidsName]]) -> list[list[BidsName]]:
+    """By session, and then by number if the numbers count a session's runs, as when `dir` takes
+    turns. If they start again, tasks stay as they come, and the numbers count within them."""
+    entities = [files[0].entities for files in runs]
+    tasks = list(dict.fromkeys(own.get("task") for own in entities))
+    numbers = {(own.get("ses"), own["run"]) for own in entities if "run" in own}
+    keys = ("ses", "run") if len(numbers) == len(runs) else ACQUISITION
+
+    def place(files: list[BidsName]) -> list[list[tuple[int, str]]]:
+        own = files[0].entities
+        labels = own | {"task": str(tasks.index(own.get("task")))}
+        return [_natural(labels.get(key, "")) for key in keys]
+
+    return sorted(runs, key=place)
 
 
 def _by_run(series: list[BidsName]) -> list[list[BidsName]]:
     """Each run's file, or its two hemispheres, with the runs in order."""
     runs: dict[tuple[str | None, ...], list[BidsName]] = {}
-    for file in sorted(series, key=lambda file: (_acquisition(file), file.path)):
+    for file in series:
         runs.setdefault(tuple(map(file.entities.get, ACQUISITION)), []).append(file)
     for files in runs.values():
         if len({file.entities.get("hemi") for file in files}) < len(files):
@@ -135,7 +163,7 @@ def _by_run(series: list[BidsName]) -> list[list[BidsName]]:
                 f"{files[0].path} and {files[1].path} are the same run in the same space.\n"
                 "Move one of them away."
             )
-    return list(runs.values())
+    return _in_order(list(runs.values()))
 
 
 def _nearest(files: list[BidsName], run: BidsName) -> str | None:
@@ -155,8 +183,13 @@ def _brain_masks(files: list[BidsName], run: BidsName) -> list[BidsName]:
     ]
 
 
-def no_runs(where: str) -> InputError:
-    """The refusal of a folder without fMRIPrep's output."""
+def no_runs(where: str, elsewhere: str | None = None) -> InputError:
+    """The refusal of a folder without fMRIPrep's output. `elsewhere` is one that has some."""
+    if elsewhere:
+        return InputError(
+            f"{where} holds no preprocessed runs, but another folder does.\n"
+            f"If it is the right one, give `derivatives={elsewhere}`."
+        )
     return InputError(
         f"{where} holds no preprocessed runs.\nGive the BIDS folder, and fMRIPrep's output as "
         "`derivatives`. Or list the runs' files, with their events as `trials`."
@@ -165,7 +198,8 @@ def no_runs(where: str) -> InputError:
 
 def find_runs(names: Iterable[str], options: EstimateOptions) -> Layout:
     """`names` are paths in a BIDS folder, whose fMRIPrep output is in derivatives/fmriprep."""
-    files = list(filter(None, map(parse, names)))
+    functional = sorted(name for name in names if not NOT_FUNCTIONAL.search(name))
+    files = list(filter(None, map(parse, functional)))
     derived = [file for file in files if PREPROCESSED.search(file.path)]
     raw = [file for file in files if not NOT_RAW.search(file.path)]
     series = [
@@ -177,9 +211,10 @@ def find_runs(names: Iterable[str], options: EstimateOptions) -> Layout:
         raise no_runs(DERIVATIVES)
     subject = check_subject(options.subject, (file.entities["sub"] for file in series))
     series = [file for file in series if file.entities["sub"] == subject]
-    series = _in_space(_plain_series(_of_tasks(series, options.task)), options.space)
-
     raw_events, derived_events = ([f for f in own if f.is_events] for own in (raw, derived))
+    series = _of_tasks(series, options.task, raw_events + derived_events)
+    series = _in_space(_plain_series(series), options.space)
+
     confounds = [file for file in derived if file.is_confounds]
     runs = []
     for hemispheres in _by_run(series):
@@ -202,7 +237,6 @@ def find_runs(names: Iterable[str], options: EstimateOptions) -> Layout:
         for file in raw_events
         if file.entities.get("sub") == subject
         and file.entities.get("task") in tasks
-        and "/beh/" not in file.path
         and not any(file.applies_to(run) for run in series)
     ]
     return Layout(runs, sorted(without_run))

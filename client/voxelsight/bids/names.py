@@ -35,8 +35,13 @@ class BidsName:
         return is_table and self.entities.get("desc") == "confounds"
 
     def applies_to(self, run: "BidsName") -> bool:
-        """Whether the run has all of this file's entities. A mask or table has its own `desc`."""
-        ignored = () if self.suffix == run.suffix else ("desc",)
+        """Whether the run has all of this file's entities.
+
+        A mask or table has its own `desc`, and one echo's events are those of the echoes combined.
+        """
+        ignored = [] if self.suffix == run.suffix else ["desc"]
+        if self.is_events:
+            ignored += [key for key in ("echo", "part") if key not in run.entities]
         return all(
             run.entities.get(key) == value
             for key, value in self.entities.items()

@@ -184,12 +184,14 @@ class Client:
         """Import one subject's files or arrays. `options` are those of `import-dataset`.
 
         A BIDS folder, or runs with their `tr` or `confounds`, first go through `betas`, and take
-        its keywords too.
+        its keywords too. A folder that `betas` wrote stands for its betas and its table.
         """
         if means_time_series(responses, options):
             return time_series.import_runs(
                 self, responses, images, trials, mask, rois or {}, name, options
             )
+        if saved := time_series.saved_estimate(responses):
+            responses, trials = saved[0], saved[1] if trials is None else trials
         given = {
             "responses": responses,
             "images": images,

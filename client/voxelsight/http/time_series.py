@@ -15,6 +15,8 @@ from voxelsight.schemas.estimate_options import EstimateOptions, split_options
 from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.resources import Job
 
+BETAS = ("betas.nii.gz", "betas.dscalar.nii", "betas*.func.gii")
+
 
 class Service(Protocol):
     """What is needed of `Client`."""
@@ -87,6 +89,18 @@ def estimate(
     settings = validate(EstimateOptions, given)
     gathered = _gather(runs, derivatives, settings)
     return _estimate(service, gathered, trials, confounds, mask, settings, name or gathered.name)
+
+
+def saved_estimate(responses: Data) -> tuple[list[Path], Path] | None:
+    """The betas and their table, if `responses` is a folder that `betas` wrote."""
+    given = as_list(responses)
+    if len(given) != 1 or not _are_paths(given):
+        return None
+    folder = Path(given[0]).expanduser()
+    if not ((folder / "trials.tsv").is_file() and (folder / "quality/delays.png").is_file()):
+        return None
+    betas = [path for name in BETAS for path in sorted(folder.glob(name))]
+    return (betas, folder / "trials.tsv") if betas else None
 
 
 def _send_stimuli(service: Service, stimuli: dict[str, Path]) -> list[str]:

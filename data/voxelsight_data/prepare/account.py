@@ -20,10 +20,15 @@ class Account:
     warnings: list[str] = field(default_factory=list)
     estimate_records: list[str] = field(default_factory=list)  # as found in the files' headers
     quality: ResponseQuality | None = None  # of the estimate that the responses came from
+    simulated: bool = False
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
+
+    def note_simulated(self) -> None:
+        self.simulated = True
+        self.note("This subject is simulated. No brain made these responses.")
 
     def leave(self, noun: str, names: Sequence[str], owner: str) -> None:
         """Record that those columns, arrays or files of `owner` played no part."""

@@ -26,6 +26,7 @@ class EstimateRecord(BaseModel):
     estimated: Base64Bytes  # a bit for each cell: those in the mask
     kept: Base64Bytes  # likewise: those to decode from
     quality: ResponseQuality
+    simulated: bool = False
     notes: list[str]
     unused: list[str]
     warnings: list[str]
@@ -79,6 +80,7 @@ def choose_voxels(
         return recording
     for record in records:
         account.notes += [note for note in record.notes if note not in account.notes]
+        account.simulated |= record.simulated
         account.unused += record.unused
         account.warnings += record.warnings
     if len(records) == 1 and records[0].trials == recording.trials:

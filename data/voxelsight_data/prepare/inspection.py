@@ -115,7 +115,7 @@ def _save_preview(dataset: Dataset, path: Path) -> None:
     contact_sheet(dataset.images, captions, path)
 
 
-def summarise(folder: Path, account: Account, simulated: bool = False) -> DatasetSummary:
+def summarise(folder: Path, account: Account) -> DatasetSummary:
     """Of the dataset in `folder`, to which it adds `preview.png` and `dropped.json`."""
     dataset = Dataset.open(folder)
     trials, rois = dataset.trials, dataset.voxels.rois
@@ -131,7 +131,7 @@ def summarise(folder: Path, account: Account, simulated: bool = False) -> Datase
     if quality:
         quality = quality.model_copy(update={"reliability": reliability(dataset)})
     return DatasetSummary(
-        simulated=simulated,
+        simulated=account.simulated,
         trials=len(trials.split),
         voxels=len(dataset.voxels.ids),
         space=dataset.voxels.space,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from voxelsight.bids import names as bids
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.summaries.quality import MOVED, Motion
 from voxelsight_data.dataset import Array
@@ -65,6 +66,16 @@ def _motion(named: dict[str, Array]) -> Motion | None:
     return Motion(mean=known.mean(), largest=known.max(), moved_volumes=(known > MOVED).sum())
 
 
+def _is_fmripreps(name: str, keys: list[str]) -> bool:
+    """Whether it is fMRIPrep's whole table, as against columns that a user picked from one."""
+    parsed = bids.parse(name)
+    if parsed and parsed.is_confounds:
+        return any(map(OF_FMRIPREP.fullmatch, keys))
+    return {"globalsignal", "framewisedisplacement"} <= set(keys) and any(
+        key.endswith("dvars") for key in keys
+    )
+
+
 def read_confounds(source: Source, run: str, volumes: int) -> Confounds:
     """Of fMRIPrep's many columns, only the motion is regressed out. Of a user's own table, all."""
     columns = _read_columns(source)
@@ -74,7 +85,7 @@ def read_confounds(source: Source, run: str, volumes: int) -> Confounds:
             "Confounds need a row for each volume. If you removed volumes, remove their rows too."
         )
     unsteady = np.zeros(volumes, bool)
-    is_fmripreps = any(OF_FMRIPREP.fullmatch(key) for key, _ in columns)
+    is_fmripreps = _is_fmripreps(source.name, [key for key, _ in columns])
     chosen = []
     for key, values in columns:
         if UNSTEADY.fullmatch(key):

@@ -13,7 +13,7 @@ from voxelsight.schemas.selection import IMAGINED
 from voxelsight.schemas.wording import counted, some
 from voxelsight_data.dataset import Array
 from voxelsight_data.io.columns import column_key
-from voxelsight_data.io.labels import SPLITS, entity
+from voxelsight_data.io.labels import SPLITS, entity, words
 from voxelsight_data.io.numbers import decimal_mark, read_number
 from voxelsight_data.io.table import Table
 from voxelsight_data.io.trial_table import read_tables
@@ -25,6 +25,8 @@ from voxelsight_data.timeseries.run import Events
 from voxelsight_data.timeseries.run_sources import RunSources, pair
 
 NOT_AN_IMAGE = re.compile(r"\.(wav|mp[34]|ogg|flac|aiff?|m4a|avi|mov|mkv|webm|mpe?g|txt)$", re.I)
+PAUSE = re.compile(r"i[ts]i|fix(ation)?[ _-]?(cross|dot|point)?", re.I)
+ANSWER = {"response", "resp", "button", "buttonpress", "keypress", "press"}  # words of a kind
 LINGERING = 4  # seconds. A trial that ended longer before the first volume peaked before it too
 
 
@@ -77,6 +79,11 @@ def read_event_tables(
     if len(tables) == 1:
         (table,) = tables.values()
         parts = _parts_by_run(table)
+        if len(parts) > 1 and len(runs) == 1 and not entity("run", runs[0].name):
+            raise InputError(
+                f"{table.name} has the events of {len(parts)} runs, but only {runs[0].name} was "
+                "given.\nGive each run as a file of its own, with onsets from its first volume."
+            )
         if len(parts) > 1:
             places = pair([run.name for run in runs], list(parts), "events")
             return [list(parts.values())[place] for place in places]
@@ -116,6 +123,21 @@ def _times(table: Table, account: Account) -> tuple[Array, Array]:
     return onsets, durations
 
 
+def _pauses(table: Table) -> Array:
+    """Marks for the intervals between trials, which show nothing or always the same mark."""
+    marks = np.array([bool(PAUSE.fullmatch(kind)) for kind in table.cells("event")])
+    shown = {table.cells("stimulus")[row] for row in np.flatnonzero(marks)} - {""}
+    return marks & (len(shown) <= 1)
+
+
+def _answers(table: Table) -> Array:
+    """Marks for the subject's answers, whose rows may repeat the image that they answer."""
+    marks = np.array([bool(ANSWER & set(words(kind))) for kind in table.cells("event")])
+    stimuli = np.array(table.cells("stimulus"))
+    others = set(stimuli[~marks & ~_rests(table)])
+    return marks & (bool(others) and set(stimuli[marks]) - {""} <= others)
+
+
 def _rests(table: Table) -> Array:
     """Marks for the rows that only say when nothing happened."""
     labels = zip(*map(table.cells, ("event", "category", "condition", "stimulus")), strict=True)
@@ -126,19 +148,19 @@ def _rests(table: Table) -> Array:
         bool(cell) and bare(cell).casefold() not in REST and role not in ("rest", "blank")
         for cell, role in shown
     ]
-    return np.logical_and(named, np.logical_not(shows))
+    return np.logical_and(named, np.logical_not(shows)) | _pauses(table)
 
 
 def _with_images(table: Table) -> Array:
     cells = table.cells("stimulus")
     shown = [cell not in NO_STIMULUS and not NOT_AN_IMAGE.search(cell) for cell in cells]
-    return np.logical_and(shown, ~_rests(table))
+    return np.logical_and(shown, ~_rests(table) & ~_answers(table))
 
 
 def _trials(table: Table, kinds_with_images: set[str]) -> Array:
     """Marks for the rows that show an image, or are imagined, or are tests of an unknown one."""
     if not kinds_with_images:
-        return np.logical_and(~_rests(table), [role != "rest" for role in table.roles])
+        return ~_rests(table) & ~_answers(table) & (np.array(table.roles) != "rest")
     is_imagery_run = condition_in(table.name.rpartition("/")[2]) == IMAGINED
     marks = _with_images(table)
     for row in np.flatnonzero(~marks & ~_rests(table)):
@@ -151,7 +173,7 @@ def _trials(table: Table, kinds_with_images: set[str]) -> Array:
     return marks
 
 
-def _check_times(table: Table, onsets: Array, durations: Array, run: str, length: float) -> None:
+def _check_onsets(table: Table, onsets: Array, run: str, length: float) -> None:
     """Of the trials, whose rows `table` holds. The run lasts `length` seconds."""
     if not len(table):
         return
@@ -165,12 +187,24 @@ def _check_times(table: Table, onsets: Array, durations: Array, run: str, length
             f"{late}\n{count} past the end. Onsets count from the run's first volume. Check the "
             "TR and that these are the run's own events, or remove trials that were not scanned."
         )
-    typical, gap = np.median(durations), np.ptp(onsets) / max(1, len(onsets) - 1)
-    if typical > length or (typical >= 50 and typical > 10 * gap > 0):
-        raise InputError(
-            f"The trials of {table.name} last {typical:g} s, in a run of {length:g} s.\n"
-            "The durations seem to be in milliseconds. Give them in seconds."
-        )
+
+
+def _check_durations(name: str, events: Events, length: float) -> None:
+    """Of the trials, and of each other kind. A single event that is no trial may span the run."""
+    groups = {"trials": events.is_trial} | {
+        f"{kind or 'unlabelled'} events": ~events.is_trial & (events.kinds == kind)
+        for kind in np.unique(events.kinds[~events.is_trial])
+    }
+    for noun, marks in groups.items():
+        if marks.sum() < (1 if noun == "trials" else 2):
+            continue
+        typical = np.median(events.durations[marks])
+        gap = np.ptp(events.onsets[marks]) / max(1, marks.sum() - 1)
+        if typical > length or (typical >= 50 and typical > 3 * gap > 0):
+            raise InputError(
+                f"The {noun} of {name} last {typical:g} s, in a run of {length:g} s.\n"
+                "The durations seem to be in milliseconds. Give them in seconds."
+            )
 
 
 def _of_run(
@@ -187,11 +221,12 @@ def _of_run(
             )
     is_trial = is_trial & ~untimed & ~early
     rows = np.flatnonzero(is_trial)
-    _check_times(table.take(rows.tolist()), onsets[rows], durations[rows], run, length)
+    _check_onsets(table.take(rows.tolist()), onsets[rows], run, length)
     modelled = np.flatnonzero((onsets < length) & ~_rests(table))
     modelled = modelled[np.argsort(onsets[modelled], kind="stable")]
     kinds = [table.cells("event")[row] for row in modelled]
     events = Events.of(onsets[modelled], durations[modelled], is_trial[modelled], kinds)
+    _check_durations(table.name, events, length)
     trials = table.take(modelled[events.is_trial].tolist())
     trials.given[table.headers["onset"]] = [f"{t:.10g}" for t in events.onsets[events.is_trial]]
     return RunEvents(events, trials)

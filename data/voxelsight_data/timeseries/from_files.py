@@ -33,6 +33,7 @@ from voxelsight_data.timeseries.series import (
     check_same_voxels,
     describe,
     find_mask,
+    is_simulated,
     read_series,
     read_timing,
 )
@@ -66,6 +67,8 @@ def open_runs(uploads: RunUploads, options: EstimateOptions, scratch: Scratch) -
     """Their values are read only when the estimate asks for them."""
     sources = find_sources(uploads, options, scratch)
     tables = read_event_tables(sources, options, scratch.account)
+    if any(map(is_simulated, sources)):
+        scratch.account.note_simulated()
     every = [describe(run, scratch) for run in sources]
     check_same_voxels(every)
     timings = [read_timing(run, own, options.tr) for run, own in zip(sources, every, strict=True)]
@@ -97,6 +100,8 @@ def open_runs(uploads: RunUploads, options: EstimateOptions, scratch: Scratch) -
 def _labels(names: list[str]) -> list[str]:
     """What the quality's figures call each run."""
     sessions = [entity("session", name) for name in names]
+    if all(sessions) and len(set(sessions)) == len(names) > 1:
+        return [f"session {session}" for session in sessions]
     labels = [f"run {label}" if label.isdigit() else label for label in outputs.run_labels(names)]
     if len(set(labels)) == len(labels):
         return labels
@@ -144,6 +149,7 @@ def estimate_from_files(
         estimated=pack_marks(opened.inside),
         kept=pack_marks(_kept(found.quality, opened)),
         quality=quality,
+        simulated=account.simulated,
         notes=account.notes,
         unused=account.unused,
         warnings=warnings_of(quality, options.onset_shift) + account.warnings,

@@ -14,7 +14,7 @@ from nibabel.gifti.gifti import GiftiDataArray, GiftiMetaData
 from nibabel.nifti1 import Nifti1Extension
 
 from voxelsight_data.dataset import Array
-from voxelsight_data.io.columns import column_key
+from voxelsight_data.io.columns import COLUMNS, column_key
 from voxelsight_data.io.labels import distinct_parts, entity, splits_in
 from voxelsight_data.io.readers.imaging import RECORD_KEY
 from voxelsight_data.io.recording import Grid
@@ -130,12 +130,25 @@ def _from_names(names: list[str], tables: list[Table]) -> dict[str, list[str]]:
     return columns
 
 
-def _under_our_names(table: Table, chosen: Iterable[str]) -> Table:
-    """With each column that the user had to name under our name too, so they need not again."""
-    named = [ours for ours in chosen if ours in table.headers and ours != "exclude"]
-    copies = {ours: table.given[table.headers[ours]] for ours in named}
+def _named_differently(tables: list[Table]) -> list[str]:
+    """Our columns that the runs' tables have under several headers, as `stim_file` and `image`."""
+    return [
+        ours
+        for ours in COLUMNS
+        if len({table.headers[ours] for table in tables if ours in table.headers}) > 1
+    ]
+
+
+def _under_our_names(table: Table, columns: list[str]) -> Table:
+    """With those columns under our names too, so that an import finds them unaided."""
+    copies = {
+        COLUMNS[ours][0]: table.columns[ours] if ours == "exclude" else table.given[header]
+        for ours, header in table.headers.items()
+        if ours in columns
+    }
+    replaced = set(map(column_key, copies))
     kept = {
-        header: cells for header, cells in table.given.items() if column_key(header) not in copies
+        header: cells for header, cells in table.given.items() if column_key(header) not in replaced
     }
     return replace(table, given=kept | copies)
 
@@ -143,7 +156,8 @@ def _under_our_names(table: Table, chosen: Iterable[str]) -> Table:
 def write_trials(path: Path, names: list[str], tables: list[Table], chosen: Iterable[str]) -> None:
     """Every run's trials in turn. `names` are the runs', and `chosen` the option `columns`."""
     added = _from_names(names, tables)
-    tables = [_under_our_names(table, chosen) for table in tables]
+    renamed = [*chosen, *_named_differently(tables)]
+    tables = [_under_our_names(table, renamed) for table in tables]
     headers = dict.fromkeys(header for table in tables for header in table.given)
     own = [header for header in headers if column_key(header) not in added]
     with path.open("w", encoding="utf-8", newline="") as file:

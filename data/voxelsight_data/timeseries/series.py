@@ -180,9 +180,16 @@ def _seconds(fields: dict[str, tuple[Any, str]], key: str) -> float | None:
     return float(value)
 
 
+def _agree(in_header: float, in_sidecar: float) -> bool:
+    """A header may name the wrong unit: fMRIPrep up to 21 kept 2000 and wrote seconds beside it."""
+    return any(
+        math.isclose(in_header * factor, in_sidecar, rel_tol=1e-3) for factor in (1, 1e-3, 1e3)
+    )
+
+
 def _repetition_time(series: Series, fields: dict[str, tuple[Any, str]]) -> float:
     in_header, in_sidecar = _header_tr(series.headers[0]), _seconds(fields, "RepetitionTime")
-    if in_header and in_sidecar and not math.isclose(in_header, in_sidecar, rel_tol=1e-3):
+    if in_header and in_sidecar and not _agree(in_header, in_sidecar):
         raise InputError(
             f"The header of {series.name} gives a TR of {in_header:g} s, but "
             f"{fields['RepetitionTime'][1]} gives {in_sidecar:g} s.\nCorrect the wrong one, or "
@@ -202,6 +209,29 @@ def _repetition_time(series: Series, fields: dict[str, tuple[Any, str]]) -> floa
     return round(tr, 6)  # a header's 32 bits make 2.2 into 2.2000000477
 
 
+def _start_time(fields: dict[str, tuple[Any, str]], tr: float) -> float:
+    start_time = _seconds(fields, "StartTime")
+    if start_time is not None:
+        if abs(start_time) > LONGEST_TR:
+            raise InputError(
+                f"{fields['StartTime'][1]} gives a StartTime of {start_time:g} s, with a TR of "
+                f"{tr:g} s.\nIt seems to be in milliseconds. Give it in seconds."
+            )
+        return start_time
+    is_corrected = fields.get("SliceTimingCorrected", (None, ""))[0]
+    times = fields.get("SliceTiming", ([], ""))[0]
+    is_list = isinstance(times, list) and all(type(own) in (int, float) for own in times)
+    # fMRIPrep 20 corrected to the middle slice wherever it knew their times, and did not say so.
+    if is_corrected is not False and is_list and times and 0 <= min(times) <= max(times) <= tr:
+        return float(min(times) + max(times)) / 2
+    return tr / 2 if is_corrected is True else 0.0
+
+
+def is_simulated(run: RunSources) -> bool:
+    """Whether a sidecar says so, as those of our own simulation do."""
+    return _sidecar(run.sidecars).get("Simulated", (False, ""))[0] is True
+
+
 def read_timing(run: RunSources, series: Series, tr: float | None) -> tuple[float, float]:
     """Seconds between volumes, and from a volume's start to the moment that it shows."""
     fields = _sidecar(run.sidecars)
@@ -211,8 +241,4 @@ def read_timing(run: RunSources, series: Series, tr: float | None) -> tuple[floa
             "Only runs with one RepetitionTime are read."
         )
     tr = tr or _repetition_time(series, fields)
-    start_time = _seconds(fields, "StartTime")
-    if start_time is None:  # slices are corrected to the middle one, unless the sidecar says
-        is_corrected = fields.get("SliceTimingCorrected", (False, ""))[0] is True
-        start_time = tr / 2 if is_corrected else 0.0
-    return tr, start_time
+    return tr, _start_time(fields, tr)
