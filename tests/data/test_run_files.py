@@ -156,6 +156,46 @@ def test_runs_that_name_a_column_differently_keep_their_trials(scan):
     assert load_runs(scan.root).trials == before
 
 
+def test_a_row_that_was_logged_twice_is_one_event(scan, opened):
+    set_first_run(scan, "10 1 image a.png", "16 1 image a.png", "10 1 image a.png")
+    assert opened().runs[0].events.onsets.tolist() == [10, 16]
+    assert re.fullmatch(r"1 repeated row of \S+: line 4", *opened.account.unused)
+
+
+def test_the_other_runs_masks_serve_one_that_has_none(scan, opened):
+    resave(scan.masks[1], lambda mask: mask * (np.arange(mask.shape[2]) > 2))
+    scan.masks[2].unlink()
+    found = opened()
+    assert 0 < found.always_inside.sum() < found.inside.sum()
+
+
+def test_listed_runs_go_in_the_order_of_a_folders(scan, opened):
+    for path in list(scan.root.rglob("*_run-*")):
+        direction = "PA" if "run-02" in path.name else "AP"
+        path.rename(path.with_name(path.name.replace("_run-", f"_dir-{direction}_run-")))
+    for found in (opened(), opened(scan.bolds, scan.events)):
+        assert [re.search(r"run-(\d+)", run.name)[1] for run in found.runs] == ["01", "02", "03"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("desc-preproc", "desc-smoothAROMAnonaggr", "seem to be one run"),
+        ("MNI152NLin2009cAsym", "T1w", "seem to be one run"),
+        ("sub-01", "sub-02", "several subjects: 01, 02"),
+    ],
+)
+def test_a_list_holds_each_run_of_one_subject_once(scan, opened, old, new, message):
+    scan.duplicate(old, new)
+    with pytest.raises(InputError, match=message):
+        opened(scan.bolds, scan.events[:1])
+
+
+def test_a_list_of_another_subjects_runs_is_refused(scan, opened):
+    with pytest.raises(InputError, match="of the subject 02, only of 01"):
+        opened(scan.bolds, scan.events, subject="02")
+
+
 def test_one_table_may_hold_every_runs_events(scan, opened, tmp_path):
     rows = [row | {"Run": run + 1} for run in (2, 0, 1) for row in read_table(scan.events[run])]
     listed = opened(scan.bolds, [write_table(tmp_path / "all.tsv", rows)])

@@ -60,7 +60,7 @@ def check_subject(asked: str | None, subjects: Iterable[str]) -> str:
     alike = [own for own in labels if own.lstrip("0") == label.lstrip("0")]
     if label not in labels and len(alike) != 1:
         raise InputError(
-            f"The folder has no preprocessed runs of the subject {label}. It has {some(labels)}."
+            f"There are no preprocessed runs of the subject {label}, only of {some(labels)}."
         )
     return label if label in labels else alike[0]
 
@@ -136,34 +136,47 @@ def _natural(label: str) -> list[tuple[int, str]]:
     ]
 
 
-def _in_order(runs: list[list[BidsName]]) -> list[list[BidsName]]:
-    """By session, and then by number if the numbers count a session's runs, as when `dir` takes
-    turns. If they start again, tasks stay as they come, and the numbers count within them."""
-    entities = [files[0].entities for files in runs]
+def run_order(runs: list[BidsName]) -> list[int]:
+    """The runs' places, by session and then by number, as when `dir` takes turns.
+
+    If a session's numbers start again, its tasks stay as they come, and numbers count within them.
+    """
+    entities = [run.entities for run in runs]
     tasks = list(dict.fromkeys(own.get("task") for own in entities))
     numbers = {(own.get("ses"), own["run"]) for own in entities if "run" in own}
     keys = ("ses", "run") if len(numbers) == len(runs) else ACQUISITION
 
-    def place(files: list[BidsName]) -> list[list[tuple[int, str]]]:
-        own = files[0].entities
+    def rank(place: int) -> list[list[tuple[int, str]]]:
+        own = entities[place]
         labels = own | {"task": str(tasks.index(own.get("task")))}
         return [_natural(labels.get(key, "")) for key in keys]
 
-    return sorted(runs, key=place)
+    return sorted(range(len(runs)), key=rank)
+
+
+def acquisition(file: BidsName) -> tuple[str | None, ...]:
+    """What is equal for the files of one run, in whatever space."""
+    return tuple(map(file.entities.get, ACQUISITION))
 
 
 def _by_run(series: list[BidsName]) -> list[list[BidsName]]:
     """Each run's file, or its two hemispheres, with the runs in order."""
     runs: dict[tuple[str | None, ...], list[BidsName]] = {}
     for file in series:
-        runs.setdefault(tuple(map(file.entities.get, ACQUISITION)), []).append(file)
+        runs.setdefault(acquisition(file), []).append(file)
     for files in runs.values():
         if len({file.entities.get("hemi") for file in files}) < len(files):
             raise InputError(
                 f"{files[0].path} and {files[1].path} are the same run in the same space.\n"
                 "Move one of them away."
             )
-    return _in_order(list(runs.values()))
+        if len(files) < max(map(len, runs.values())):
+            raise InputError(
+                f"{files[0].path} lacks its other hemisphere, which other runs have.\n"
+                "Add it, or move this one away."
+            )
+    found = list(runs.values())
+    return [found[place] for place in run_order([files[0] for files in found])]
 
 
 def _nearest(files: list[BidsName], run: BidsName) -> str | None:

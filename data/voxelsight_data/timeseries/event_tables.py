@@ -207,6 +207,16 @@ def _check_durations(name: str, events: Events, length: float) -> None:
             )
 
 
+def _once_each(table: Table, account: Account) -> Table:
+    """Without exact copies of rows, which would share their event's response."""
+    first: dict[tuple[str, ...], int] = {}
+    for row, cells in enumerate(zip(*table.given.values(), strict=True)):
+        first.setdefault(cells, row)
+    copies = sorted(set(range(len(table))) - set(first.values()))
+    account.leave("repeated row", [f"line {table.origins[row].line}" for row in copies], table.name)
+    return table.take(list(first.values()))
+
+
 def _of_run(
     table: Table, is_trial: Array, run: str, length: float, shift: float, account: Account
 ) -> RunEvents:
@@ -236,6 +246,7 @@ def find_events(
     tables: list[Table], runs: list[str], lengths: list[float], shift: float, account: Account
 ) -> list[RunEvents]:
     """Of each run, given its table, its name and its seconds. `shift` is added to every onset."""
+    tables = [_once_each(table, account) for table in tables]
     kinds_with_images = {
         table.cells("event")[row] for table in tables for row in np.flatnonzero(_with_images(table))
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from voxelsight.bids import names as bids
 from voxelsight.bids.gathering import SERIES_ENDING
-from voxelsight.bids.layout import find_runs, is_bids
+from voxelsight.bids.layout import acquisition, check_subject, find_runs, is_bids, run_order
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight.schemas.wording import counted, some
@@ -104,6 +104,28 @@ def _listed(members: list[Member], scratch: Scratch) -> list[RunSources]:
     return found
 
 
+def _in_order(runs: list[RunSources], subject: str | None) -> list[RunSources]:
+    """Of a list, which must be one subject's and, by any BIDS names, hold each run once."""
+    runs = [runs[place] for place in order_files([run.name for run in runs])[0]]
+    names = [bids.parse(run.name) for run in runs]
+    named = [name for name in names if name and {"sub", "task"} <= name.entities.keys()]
+    if len(named) < len(runs):
+        return runs
+    subjects = sorted({name.entities["sub"] for name in named})
+    if len(subjects) > 1:
+        raise InputError(f"The runs are of several subjects: {some(subjects)}.\nGive one's alone.")
+    check_subject(subject, subjects)
+    seen: dict[tuple[str | None, ...], bids.BidsName] = {}
+    for name in named:
+        earlier = seen.setdefault(acquisition(name), name)
+        if earlier.entities != name.entities:
+            raise InputError(
+                f"{earlier.path} and {name.path} seem to be one run.\nGive each run once."
+            )
+    # Runs that only their folders tell apart stay as those put them.
+    return [runs[place] for place in run_order(named)] if len(seen) == len(runs) else runs
+
+
 def _by_bids_names(runs: Sequence[str], tables: Sequence[str]) -> list[int | None] | None:
     """Each run's nearest table, if BIDS names tell the tables apart and say which fit."""
     run_names = list(filter(None, map(bids.parse, runs)))
@@ -176,6 +198,4 @@ def find_sources(
     if confounds := scratch.unpack(uploads.confounds):
         paired = _tables_for(runs, confounds, "confounds")
         runs = [replace(run, confounds=own) for run, own in zip(runs, paired, strict=True)]
-    if is_folder:
-        return runs
-    return [runs[place] for place in order_files([run.name for run in runs])[0]]
+    return runs if is_folder else _in_order(runs, options.subject)

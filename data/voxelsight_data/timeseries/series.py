@@ -128,7 +128,7 @@ def find_mask(
     """Marks (cells,) for those to estimate, and for those that lie in the brain in every run."""
     if given:
         inside = always = _inside(given, series, scratch)
-    elif all(run.mask for run in runs):
+    elif any(run.mask for run in runs):
         inside, always = np.zeros(series.cells, bool), np.ones(series.cells, bool)
         for own in (_inside(run.mask, series, scratch) for run in runs if run.mask):
             inside, always = inside | own, always & own
