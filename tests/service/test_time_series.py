@@ -60,6 +60,12 @@ def test_a_subject_is_above_its_controls_and_a_brain_without_signal_is_not(tutor
     assert report(tutorial / "regions")["dataset"]["voxels"] == 700
 
 
+def test_the_report_says_that_the_subject_is_simulated(tutorial):
+    for name in ("first", "regions"):  # from the folder, and from its betas
+        assert report(tutorial / name)["dataset"]["simulated"]
+        assert "say nothing about any real brain" in (tutorial / name / "report.html").read_text()
+
+
 def test_inspect_and_the_report_show_the_quality(tutorial):
     for text in ((tutorial / name).read_text() for name in ("printed.txt", "first/report.html")):
         for label in ("Motion", "Variance explained", "Delay", "Reliability"):

@@ -160,7 +160,8 @@ def _with_images(table: Table) -> Array:
 def _trials(table: Table, kinds_with_images: set[str]) -> Array:
     """Marks for the rows that show an image, or are imagined, or are tests of an unknown one."""
     if not kinds_with_images:
-        return ~_rests(table) & ~_answers(table) & (np.array(table.roles) != "rest")
+        others = _rests(table) | _answers(table)
+        return np.logical_and(~others, [role != "rest" for role in table.roles])
     is_imagery_run = condition_in(table.name.rpartition("/")[2]) == IMAGINED
     marks = _with_images(table)
     for row in np.flatnonzero(~marks & ~_rests(table)):
