@@ -16,10 +16,11 @@ from voxelsight.schemas.summaries import StepSummary
 from voxelsight.schemas.summaries.models import FitSummary
 from voxelsight_data.dataset import Array
 from voxelsight_data.thumbnails import load_thumbnails, make_thumbnails, save_thumbnails
+from voxelsight_models.library.form import ArrayForm
 from voxelsight_models.reconstruction import Details, TestTrials
 from voxelsight_models.report.wording import Description
 from voxelsight_models.scaling import Scaling
-from voxelsight_models.storage import Workspace, load_tensors, save_model
+from voxelsight_models.storage import load_tensors, save_model
 from voxelsight_models.training.compute import Compute, Device, compute_on
 from voxelsight_models.training_data import TrainingData
 
@@ -42,6 +43,7 @@ class Model[OptionsT: Options, SummaryT: StepSummary](ABC):
         self.weights: dict[str, Tensor] = {}
         self.own_scaling: Scaling | None = None
         self.trained_on = make_thumbnails([])  # of the images whose responses it learnt from
+        self.form: ArrayForm | None = None  # of its training arrays, if the library fitted it
 
     @abstractmethod
     def learn(self, data: TrainingData, monitor: Monitor) -> SummaryT:
@@ -68,8 +70,8 @@ class Model[OptionsT: Options, SummaryT: StepSummary](ABC):
         """How this part does on each test target, for the report."""
         return {}
 
-    def keep_files(self, workspace: Workspace) -> None:
-        """Hold on to the folder that it was fitted or loaded in, if it still reads from there."""
+    def keep_files(self) -> None:
+        """Take its own copy of any files that it still reads, since theirs may soon be gone."""
         return
 
     @property
@@ -119,12 +121,15 @@ class Model[OptionsT: Options, SummaryT: StepSummary](ABC):
             self.own_scaling.save(folder)
         if len(self.trained_on):
             save_thumbnails(folder, self.trained_on)
+        if self.form:
+            self.form.save(folder)
 
     def restore(self, folder: Path, summary: SummaryT) -> None:
         """Read what `store` wrote."""
         self.summary = summary
         self.own_scaling = Scaling.load(folder) if Scaling.is_in(folder) else None
         self.trained_on = load_thumbnails(folder)
+        self.form = ArrayForm.load(folder)
         self.read(folder)
 
 

@@ -165,7 +165,7 @@ def test_a_regressions_floats_keep_their_scale():
         ({"pictures": NOISY[:0]}, "its shape is (0, 32, 32, 3)"),
         ({"pictures": {"a": NOISY, "b": NOISY[1:]}}, "`pictures['b']` has the shape (23,"),
         ({"pictures": {}}, "no method"),
-        ({"pictures": [NOISY[0], NOISY[1, :9]]}, "cannot be made one NumPy array"),
+        ({"pictures": [NOISY[0], NOISY[1, 0, 0]]}, "`pictures` must be (trials, height, width)"),
         ({"images": "stimuli/"}, "must be an array of numbers"),
         ({"pictures": np.where(NOISY[3].max() == NOISY, np.nan, NOISY)}, "holds NaN"),
         ({"categories": [1, 2]}, "each of the 24 trials, but its shape is (2,)"),

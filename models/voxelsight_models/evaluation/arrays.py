@@ -19,7 +19,9 @@ from voxelsight_models.evaluation.controls import Baselines, MethodPictures, mea
 from voxelsight_models.evaluation.conversion import GivenImages, distinct_images
 from voxelsight_models.evaluation.result import Evaluation
 from voxelsight_models.evaluation.verdict import NO_TRAINING_TRIALS
-from voxelsight_models.library.arrays import one_for_each
+from voxelsight_models.library.arguments import as_seed, one_for_each
+from voxelsight_models.library.images import Images
+from voxelsight_models.library.isolation import isolated
 from voxelsight_models.progress import progress_bar
 from voxelsight_models.training.compute import Device, compute_on
 
@@ -32,10 +34,10 @@ TestRows = ArrayLike | Sequence[Sequence[int]]
 
 
 def evaluate(
-    pictures: ArrayLike | Mapping[str, ArrayLike],
-    images: ArrayLike,
+    pictures: Images | Mapping[str, Images],
+    images: Images,
     *,
-    training_images: ArrayLike | None = None,
+    training_images: Images | None = None,
     test: TestRows | None = None,
     categories: ArrayLike | None = None,
     runs: ArrayLike | None = None,
@@ -70,20 +72,19 @@ def evaluate(
         progress: Whether long work shows a bar.
     """
     options = _options(metrics=metrics, n_way=n_way, resamples=resamples)
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"`seed` must be a whole number from 0, not {seed!r}.")
-    stimuli, given = GivenImages(images, "`images`"), _given_pictures(pictures)
+    seed = as_seed(seed)
+    stimuli, given = GivenImages(images, "images"), _given_pictures(pictures)
     sources = [stimuli]
     if training_images is not None:
-        sources.append(GivenImages(training_images, "`training_images`"))
+        sources.append(GivenImages(training_images, "training_images"))
     targets = _targets(test, len(stimuli))
     for own in given.values():
         _require_one_for_each(own, stimuli, None if test is None else len(targets))
     experiment = _Experiment.of(sources, targets, categories, runs)
 
     compute = compute_on(device).exact
-    arrays = {name: own.as_pictures_of(stimuli, compute) for name, own in given.items()}
-    with progress_bar(progress) as monitor:
+    with isolated(), progress_bar(progress) as monitor:
+        arrays = {name: own.as_pictures_of(stimuli, compute) for name, own in given.items()}
         monitor.progress(0, "looking for copies of the stimuli")
         seen, doubts = experiment.leaks(arrays)
         methods = {name: MethodPictures(own, seen_in_training=seen) for name, own in arrays.items()}
@@ -174,16 +175,18 @@ def _options(**given: object) -> ReportOptions:
         ) from None
 
 
-def _given_pictures(pictures: ArrayLike | Mapping[str, ArrayLike]) -> dict[str, GivenImages]:
+def _given_pictures(pictures: Images | Mapping[str, Images]) -> dict[str, GivenImages]:
     if not isinstance(pictures, Mapping):
-        return {ONLY_METHOD: GivenImages(pictures, "`pictures`")}
+        return {ONLY_METHOD: GivenImages(pictures, "pictures")}
     if not pictures:
         raise InputError("`pictures` has no method in it.")
-    return {str(name): GivenImages(own, f"`pictures[{name!r}]`") for name, own in pictures.items()}
+    return {str(name): GivenImages(own, f"pictures[{name!r}]") for name, own in pictures.items()}
 
 
 def _labels(values: ArrayLike | None, name: str, trials: int) -> list[str] | None:
-    return None if values is None else list(map(str, one_for_each(values, name, trials)))
+    if values is None:
+        return None
+    return list(map(str, one_for_each(values, name, trials, gaps=name == "categories")))
 
 
 def _targets(test: TestRows | None, trials: int) -> list[list[int]]:

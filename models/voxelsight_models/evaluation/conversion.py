@@ -3,47 +3,28 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImageOptions
 from voxelsight_data.dataset import Array, pixel_hash
 from voxelsight_data.io import depths
-from voxelsight_data.io.arrays import Lazy
-from voxelsight_data.io.images import ImageArrays, Stack
+from voxelsight_models.library.images import LARGEST, Images, as_images, reader_of
 from voxelsight_models.pictures import to_uint8
 from voxelsight_models.training.compute import Compute
 
-LARGEST = ImageOptions().image_size  # an import reduces larger images to this
 SMALLEST = 32  # of a method's pictures; SSIM's window needs room
-CHANNELS = 4  # so an image with no more pixels across is a slip, such as one RGB image alone
 USUAL_SPANS = ((0, 1), (0, 255))
 
 
 class GivenImages:
     """An argument (images, height, width[, channels]) of any type of number."""
 
-    def __init__(self, values: ArrayLike, name: str) -> None:
-        try:
-            self.array = np.asarray(values)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise InputError(f"{name} cannot be made one NumPy array: {error}") from error
-        self.name, self.shape = name, self.array.shape
-        if self.array.dtype.kind not in "biuf":
-            raise InputError(f"{name} must be an array of numbers, not of {self.array.dtype}.")
-        if self.array.ndim not in (3, 4) or not self.array.size or self._across() <= CHANNELS:
-            raise InputError(
-                f"{name} must be (trials, height, width) or (trials, height, width, 3), but its "
-                f"shape is {self.shape}."
-            )
-        self.reader = ImageArrays(name, [Stack(Lazy(self.array))])
-        self.resolution = min(self._across(), LARGEST)
+    def __init__(self, values: Images, name: str) -> None:
+        self.array = as_images(values, name)
+        self.name, self.shape = f"`{name}`", self.array.shape
+        self.reader = reader_of(self.array, name)
+        self.resolution = min(*self.reader.size(0), LARGEST)
 
     def __len__(self) -> int:
         return len(self.array)
-
-    def _across(self) -> int:
-        return int(min(Stack(Lazy(self.array))[0].shape[:2]))
 
     def read(self, resolution: int) -> Iterator[Array]:
         """Each image as (resolution, resolution, 3) uint8, cropped about its centre."""

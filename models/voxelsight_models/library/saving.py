@@ -10,21 +10,21 @@ from voxelsight.planning.catalogue.steps import STEPS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.model_export import (
     CHECKSUMS,
-    EXPORT_FORMAT,
-    MANIFEST,
     ExportedModel,
     part_folder,
+    seal_export,
 )
 from voxelsight.schemas.options import ImageSetOptions
 from voxelsight.schemas.summaries.data import ImageSetSummary
 from voxelsight_data.dataset import ImageSet
+from voxelsight_data.io.archives import CLUTTER
 from voxelsight_models.model import AnyModel
 
 
 def _files(folder: Path) -> list[str]:
-    """Without the hidden ones that file managers and notebooks leave."""
+    """Without those that file managers and notebooks leave."""
     names = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
-    return sorted(name for name in names if "/." not in f"/{name}")
+    return sorted(name for name in names if not CLUTTER.search(name))
 
 
 def _checksums(folder: Path) -> dict[str, str]:
@@ -98,13 +98,13 @@ def _earlier_model(folder: Path) -> list[str]:
 
 def save(model: AnyModel, folder: Path) -> None:
     """An earlier model in `folder` is replaced, once the new one is whole."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file.\nSave into a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     earlier = _earlier_model(folder)
     with TemporaryDirectory(dir=folder, prefix=".saving-") as temporary:
         staged = Path(temporary)
-        manifest = {"format": EXPORT_FORMAT} | _write(model, staged).model_dump()
-        (staged / MANIFEST).write_text(json.dumps(manifest))
-        (staged / CHECKSUMS).write_text(json.dumps(_checksums(staged)))
+        seal_export(staged, _write(model, staged))
         for name in earlier:
             (folder / name).unlink()
         for name in _files(staged):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from voxelsight.planning import custom
-from voxelsight.planning.catalogue.model_steps import CUSTOM
+from voxelsight.planning.catalogue.model_steps import CUSTOM, METHODS
 from voxelsight.planning.presets import OptionGroups, resolve_options, validate
 from voxelsight.schemas.custom import CustomOptions
 from voxelsight.schemas.errors import VoxelsightError
@@ -191,7 +191,8 @@ class CustomMethod(Method[CustomOptions, CustomSummary]):
         for name, entry in custom.installed().items():
             if entry.attr == cls.__name__ and f"{cls.__module__}.".startswith(f"{entry.module}."):
                 return name
-        return cls.__name__.lower().strip("_")
+        name = cls.__name__.lower().strip("_")
+        return f"own-{name}" if name in custom.TAKEN or name in METHODS else name
 
     @classmethod
     def _can_open(cls, artifact: Artifact) -> bool:

@@ -1,7 +1,7 @@
 """What every method is: a model that turns responses into pictures."""
 
+import warnings
 from abc import abstractmethod
-from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,10 +13,14 @@ from voxelsight.schemas.options import Options
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries import StepSummary
 from voxelsight_data.dataset import Array
-from voxelsight_models.library.arrays import ArrayImporter, one_for_each
+from voxelsight_models.library.arguments import FilePath, one_for_each
+from voxelsight_models.library.arrays import ArrayImporter
 from voxelsight_models.library.estimator import Estimator
+from voxelsight_models.library.isolation import isolated
 from voxelsight_models.progress import progress_bar
 from voxelsight_models.reconstruction import Reconstruction, Targets
+
+FAR = 5  # standard deviations; a typical scaled response is 0.7 from its voxel's mean
 
 
 class Method[OptionsT: Options, SummaryT: StepSummary](Estimator[OptionsT, SummaryT]):
@@ -39,7 +43,7 @@ class Method[OptionsT: Options, SummaryT: StepSummary](Estimator[OptionsT, Summa
 
     def reconstruct(
         self,
-        responses: ArrayLike | str | PathLike[str],
+        responses: ArrayLike | FilePath | list[FilePath],
         *,
         average: ArrayLike | None = None,
         sessions: ArrayLike | None = None,
@@ -48,20 +52,35 @@ class Method[OptionsT: Options, SummaryT: StepSummary](Estimator[OptionsT, Summa
         """Pictures (trials, size, size, 3) uint8.
 
         responses: (trials, voxels), with the columns and units of training. For a model that was
-            trained on brain images, the path of such a file.
+            trained on brain images, the path of such a file, or a list of them.
         average: (trials,) labels. Trials with one label are averaged and give one picture, in the
             order in which the labels first appear.
         sessions: (trials,) labels, as in `fit`.
         """
         self._require_fitted()
+        with isolated(), torch.no_grad():
+            targets = self._targets(responses, average, sessions)
+            if (distance := float(targets.responses.abs().median())) > FAR:
+                warnings.warn(
+                    f"These responses typically lie {distance:,.0f} standard deviations from "
+                    "training's. Give them in the units that the model was fitted to.",
+                    stacklevel=2,
+                )
+            with progress_bar(progress) as monitor:
+                return self.draw(targets, monitor).pictures.numpy()
+
+    def _targets(
+        self,
+        responses: ArrayLike | FilePath | list[FilePath],
+        average: ArrayLike | None,
+        sessions: ArrayLike | None,
+    ) -> Targets:
         with TemporaryDirectory(prefix="voxelsight-") as folder:
             importer = ArrayImporter(Path(folder))
-            dataset = importer.new_trials(responses, {"session": sessions}, self.scaling.space)
+            dataset = importer.new_trials(responses, sessions, self.scaling, self.form)
             count = len(dataset.responses)
             labels = range(count) if average is None else one_for_each(average, "average", count)
             trials: dict[str, list[int]] = {}
             for trial, label in enumerate(labels):
                 trials.setdefault(str(label), []).append(trial)
-            targets = Targets.of(dataset, list(trials.values()), self.scaling)
-        with progress_bar(progress) as monitor, torch.no_grad():
-            return self.draw(targets, monitor).pictures.numpy()
+            return Targets.of(dataset, list(trials.values()), self.scaling)

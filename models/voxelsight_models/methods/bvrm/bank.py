@@ -5,10 +5,10 @@ number of trials are ranked against them with matrix products.
 """
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from tempfile import mkdtemp
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from voxelsight.planning.catalogue import resolve
 from voxelsight.planning.catalogue.priors import PRIORS
-from voxelsight.schemas.errors import InputError
+from voxelsight.schemas.errors import InputError, VoxelsightError
 from voxelsight.schemas.options import BankOptions
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.models import BankSummary
@@ -59,9 +59,16 @@ def build_bank(
         done += len(codes)
 
 
+def chunk_files(folder: Path) -> list[Path]:
+    """In order. A system may have cleared a temporary folder, and no bank is empty."""
+    if not (files := sorted(folder.glob(CHUNK_FILES))):
+        raise VoxelsightError(f"The candidates in {folder} are gone.\nLoad or fit the model again.")
+    return files
+
+
 def read_bank(folder: Path, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
     """Codes (candidates, values) and predicted responses (candidates, components), by chunk."""
-    for file in sorted(folder.glob(CHUNK_FILES)):
+    for file in chunk_files(folder):
         chunk = load_file(file)
         yield chunk["codes"].to(device), chunk["predicted"].to(device).float()
 
@@ -86,7 +93,7 @@ class CandidateBank(Model[BankOptions, BankSummary]):
 
     kind = "build-bank"
     folder: Path  # of its chunks
-    _temporary: Sequence[Workspace] = ()  # folders that go when it goes
+    _workspace: Workspace | None = None  # outside the service, where its files are
 
     @property
     def encoder(self) -> EncodingModel:
@@ -113,7 +120,7 @@ class CandidateBank(Model[BankOptions, BankSummary]):
     def learn(self, data: TrainingData, monitor: Monitor) -> BankSummary:
         """Draw the candidates, and predict the response to each."""
         if PRIORS[self.options.chosen_prior(bool(data.pool.image_sets))].takes == "images":
-            self.image_sets = data.pool.image_sets
+            self.image_sets = list(data.pool.image_sets)
         count, duplicates = self.options.candidates, list[str]()
         if isinstance(self.prior, LibraryPrior):
             sets, duplicates = data.pool.extra_images(monitor)
@@ -128,34 +135,60 @@ class CandidateBank(Model[BankOptions, BankSummary]):
         if monitor.checkpoints:
             self.folder = monitor.checkpoints
         else:
-            self._temporary = [Workspace()]
-            self.folder = self._temporary[0].path
+            self.folder = self._new_folder()
         seed = hash((self.seed, *self.options.classes))
         build_bank(self.prior, self.encoder, count, self.folder, monitor, seed)
         return BankSummary(prior=self.prior_name, candidates=count, copies_left_out=duplicates)
+
+    def _new_folder(self) -> Path:
+        """For its chunks, in a workspace that goes when it goes."""
+        self._workspace = Workspace()
+        (folder := self._workspace.path / "chunks").mkdir()
+        return folder
 
     def search(self, measured: Tensor, precision: Tensor, keep: int) -> tuple[Tensor, Tensor]:
         """`rank` all of its candidates, for responses (trials, components)."""
         return rank(measured, precision, read_bank(self.folder, self.compute.device), keep)
 
     def write(self, folder: Path) -> None:
-        for file in self.folder.glob(CHUNK_FILES):
+        for file in chunk_files(self.folder):
             shutil.copyfile(file, folder / file.name)
 
     def read(self, folder: Path) -> None:
         self.folder = folder
 
-    def keep_files(self, workspace: Workspace) -> None:
-        """It reads its files at each search, so it copies any that the user might replace."""
-        self._temporary = [*self._temporary, workspace]
+    def keep_files(self) -> None:
+        """It reads its chunks and its images at each search."""
+        if not self._workspace:
+            self.write(folder := self._new_folder())
+            self.folder = folder
+        for place, source in enumerate(self.image_sets):
+            if (own := self.folder.parent / f"images-{place}") != source:
+                self.image_sets[place] = shutil.copytree(source, own)
+                vars(self).pop("prior", None)  # which has the old files open
 
-        def own(folder: Path) -> Path:
-            if any(folder.is_relative_to(temporary.path) for temporary in self._temporary):
-                return folder
-            copy = Path(mkdtemp(dir=workspace.path), "copy")
-            return shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("parts"))
+    def __getstate__(self) -> tuple[dict[str, Any], dict[Path, bytes]]:
+        """With its files, since a pickle or a copy outlives this one's temporary folder."""
+        assert self._workspace
+        root = self._workspace.path
+        files = [file for file in root.rglob("*") if file.is_file()]
+        state = vars(self) | {
+            "folder": self.folder.relative_to(root),
+            "image_sets": [folder.relative_to(root) for folder in self.image_sets],
+        }
+        state = {name: own for name, own in state.items() if name not in ("prior", "_workspace")}
+        return state, {file.relative_to(root): file.read_bytes() for file in files}
 
-        self.folder, self.image_sets = own(self.folder), [*map(own, self.image_sets)]
+    def __setstate__(self, state: tuple[dict[str, Any], dict[Path, bytes]]) -> None:
+        attributes, files = state
+        vars(self).update(attributes)
+        self._workspace = Workspace()
+        root = self._workspace.path
+        self.folder = root / self.folder
+        self.image_sets = [root / folder for folder in self.image_sets]
+        for name, content in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(content)
 
     @staticmethod
     def describe(options: BankOptions, summary: BankSummary) -> Description:
