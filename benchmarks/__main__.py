@@ -21,6 +21,7 @@ BENCHMARKS = {
     "real-responses": "responses:real",
     "responses-speed": "responses:speed",
     "responses-scaling": "responses:scaling",
+    "responses-whole-brain": "responses:whole_brain",
     "duplicates": "duplicates:duplicates",
     "sessions": "sessions:sessions",
     "biggan": "biggan:candidates",

@@ -1,10 +1,10 @@
 """Responses from time series, against nilearn's."""
 
 import os
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,8 +19,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 from benchmarks.memory import peak_memory, reset_peak_memory
 from benchmarks.scans import DESIGNS, PLAIN, Protocol, scan
 from voxelsight_data.dataset import Array
-from voxelsight_data.timeseries.estimate import estimate_responses
-from voxelsight_data.timeseries.run import Events, Run
+from voxelsight_data.timeseries import Events, Run, estimate_responses, write_betas
 
 SEEDS = range(100, 103)  # the estimate's settings were chosen on seeds below 100
 HAXBY_SHIFTS = (0, 5)  # its labels mark the volumes that respond, which come some 5 s after onsets
@@ -153,26 +152,46 @@ def _timed(work: Callable[[], object]) -> tuple[float, float]:
 
 
 def speed(folder: Path) -> None:
-    for voxels in (6000, 30_000):
-        runs = scan(replace(PLAIN, voxels=voxels), SEEDS[0]).runs
-        works = {"ours": partial(estimate_responses, runs, scratch=folder)}
-        works |= {f"nilearn, {m}": partial(first_level_model, runs, m) for m in ("ar1", "ols")}
-        times = np.median([[_timed(work) for work in works.values()] for _ in range(3)], axis=0)
-        for name, (wall, processor) in zip(works, times, strict=True):
-            print(f"{voxels:,} voxels, {name}: {wall:.2f} s, {processor:.2f} s of CPU", flush=True)
+    runs = scan(PLAIN, SEEDS[0]).runs
+    works = {"ours": partial(estimate_responses, runs, scratch=folder)}
+    works |= {f"nilearn, {m}": partial(first_level_model, runs, m) for m in ("ar1", "ols")}
+    works["nilearn's solver alone, ols"] = partial(nilearn_responses, runs, False, "ols")
+    times = np.median([[_timed(work) for work in works.values()] for _ in range(3)], axis=0)
+    for name, (wall, processor) in zip(works, times, strict=True):
+        print(f"{name}: {wall:.2f} s, {processor:.2f} s of CPU")
 
 
-def _whole_brain(count: int, voxels: int, folder: Path) -> None:
-    """Runs of 300 volumes, made as they are read by tiling a smaller brain's."""
-    protocol = Protocol(count, 144, (3.0, 5.0), tr=2.0, voxels=2000, responding=0.2)
-    runs = []
-    for index, run in enumerate(scan(protocol, SEEDS[0]).runs):
-        np.save(path := folder / f"{index}.npy", np.resize(run.series, (300, 2000)))
-        events = Events.of(run.events.onsets[run.events.onsets < 590], 1.0)
-        read = partial(lambda path: np.tile(np.load(path), voxels // 2000), path)
-        runs.append(Run(read, run.tr, events, confounds=np.resize(run.confounds, (300, 6))))
-    reset_peak_memory()
-    wall, processor = _timed(partial(estimate_responses, runs, folder / "responses.npy", folder))
+def _write_runs(count: int, voxels: int, folder: Path) -> tuple[list[Path], list[Path], list[Path]]:
+    """Runs of 300 volumes as float32 .nii.gz, their events and their confounds.
+
+    All are one run, which tiles a smaller brain too widely for gzip to notice.
+    """
+    protocol = Protocol(1, 160, (3.0, 5.0), tr=2.0, voxels=10_000, responding=0.2)
+    run = scan(protocol, SEEDS[0]).runs[0]
+    series = np.tile(np.asarray(run.series)[:300], voxels // protocol.voxels)
+    image = nibabel.Nifti1Image(series.T.reshape(50, 50, -1, 300, order="F"), np.eye(4))
+    image.header.set_zooms((1, 1, 1, run.tr))
+    image.to_filename(folder / "bold.nii.gz")
+    events = _events_table(run)[["onset", "duration"]]
+    events[:144].to_csv(folder / "events.tsv", sep="\t", index=False)
+    np.savetxt(folder / "confounds.txt", np.asarray(run.confounds)[:300])
+
+    def copies(name: str) -> list[Path]:
+        paths = [folder / f"run-{number + 1:03}_{name}" for number in range(count)]
+        for path in paths:
+            path.hardlink_to(folder / name)
+        return paths
+
+    return copies("bold.nii.gz"), copies("events.tsv"), copies("confounds.txt")
+
+
+def _from_files(count: int, voxels: int, parent: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        runs, events, confounds = _write_runs(count, voxels, Path(folder))
+        reset_peak_memory()
+        wall, processor = _timed(
+            partial(write_betas, runs, Path(folder, "betas"), events, confounds=confounds)
+        )
     print(
         f"{count} runs of 300 volumes, 144 trials and {voxels:,} voxels: {wall:.1f} s, "
         f"{processor:.1f} s of CPU, {peak_memory() / 2**30:.2f} GiB",
@@ -180,6 +199,10 @@ def _whole_brain(count: int, voxels: int, folder: Path) -> None:
     )
 
 
+def whole_brain(folder: Path) -> None:
+    _from_files(12, 200_000, folder)
+
+
 def scaling(folder: Path) -> None:
-    for count, voxels in ((12, 200_000), (12, 20_000), (120, 20_000)):
-        _whole_brain(count, voxels, folder)
+    for count in (4, 40):
+        _from_files(count, 20_000, folder)

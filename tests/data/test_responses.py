@@ -65,7 +65,7 @@ def test_the_solver_agrees_with_dense_gaussian_algebra():
         assert np.allclose(fit.log_likelihood[shape, spread] - fit.silent, expected, atol=1e-3)
         means, spreads = fit.means[shape, spread].T, np.full(voxels, RATIOS[spread] ** 0.5)
         found = [
-            s.deviations(shape, rows, means, spreads) for s, rows in zip(solvers, ys, strict=True)
+            s.solver().deviations(shape, rows, means, spreads).T for s, rows in zip(solvers, ys, strict=True)
         ]
         posterior = prior @ x.T @ np.linalg.solve(covariance, y)
         assert np.allclose(np.vstack(found) + shares @ means.T, posterior, atol=1e-4)
@@ -156,6 +156,15 @@ def test_what_unusable_volumes_hold_does_not_matter(session):
     found = estimate_responses(changed(session, usable=usable, series=spoilt)).values
     assert np.array_equal(found, estimate_responses(changed(session, usable=usable)).values)
     assert session.score(found) > 0.5
+
+
+def test_first_volumes_that_are_too_bright_are_left_out_though_nothing_marks_them(session):
+    def series(run):
+        return run.series * np.r_[1.3, 1.1, np.ones(len(run.series) - 2)][:, None]
+
+    marked = changed(session, usable=lambda run: np.arange(len(run.series)) >= 2)
+    found = estimate_responses(changed(session, series=series))
+    assert np.allclose(found.values, estimate_responses(marked).values, atol=1e-4)
 
 
 @pytest.mark.parametrize("scale", [lambda y: (y - y.mean(0)) * 1e-9, stats.zscore])

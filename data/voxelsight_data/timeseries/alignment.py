@@ -29,7 +29,7 @@ class ShiftedTrials:
         course = design.regressors(run.events, fine, ONLY_CANONICAL)[0] @ run.events.is_trial
         shifted = np.interp(run.times - SHIFTS[:, None], fine, course)
         self.noise = noise
-        self.regressors = noise.whiten(cosines(shifted, 1)).astype(np.float32)
+        self.regressors = noise.whiten(cosines(shifted)).astype(np.float32)
         power = np.square(self.regressors)
         self.bands = ndimage.uniform_filter1d(power, BAND, axis=1, mode="reflect")
         self.overlap = (self.bands * power).sum(1) / (power.sum(1) ** 2 + 1e-30)

@@ -14,9 +14,9 @@ STEP, LENGTH = 0.01, 36.0  # seconds: the shapes' resolution, and where they end
 MOST_KINDS = 3  # of events that are not trials; rarer kinds share the last mean
 # Each shape is a gamma density less a later one: seconds to its peak, and its width as a multiple
 # of the canonical shape's.
-DELAYS = np.tile([2.75, 3.5, 4.25, 5.0, 5.75, 6.5, 7.25, 8.25], 2)
-WIDTHS = np.repeat([1.0, 0.75], 8)
-ALL_SHAPES, ONLY_CANONICAL = np.arange(len(DELAYS)), np.array([3])
+DELAYS = np.array([3.75, 5.0, 6.25, 7.75, 3.0, 4.25, 5.5, 6.75])
+WIDTHS = np.repeat([1.0, 0.75], 4)
+ALL_SHAPES, ONLY_CANONICAL = np.arange(len(DELAYS)), np.array([1])
 
 
 @cache

@@ -9,7 +9,8 @@ The posterior mean of the deviations is ridge regression with the penalty 1 / sp
 eigendecomposition X' P X = V diag(gains) V' for each run and shape serves every spread and voxel.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from pathlib import Path
 
 import numpy as np
 
@@ -42,11 +43,36 @@ class Decomposition:
         projector = (vectors.mT @ solved).astype(np.float32)
         return cls(noise, gains, vectors, projector, vectors.mT @ membership)
 
+    def solver(self) -> "Solver":
+        parts = (self.gains, self.vectors, self.projector, self.means)
+        return Solver(*(part.astype(np.float32, copy=False) for part in parts))
+
+
+@dataclass(frozen=True)
+class Solver:
+    """What the responses need of a `Decomposition`, as float32. It waits on disk until then."""
+
+    gains: Array
+    vectors: Array
+    projector: Array
+    means: Array
+
+    def save(self, path: Path) -> None:
+        with path.open("wb") as file:
+            for part in vars(self).values():
+                np.save(file, part)
+
+    @classmethod
+    def load(cls, path: Path) -> "Solver":
+        with path.open("rb") as file:
+            return cls(*(np.load(file) for _ in fields(cls)))
+
     def deviations(self, shape: int, rows: Array, means: Array, spreads: Array) -> Array:
-        """(events, voxels), given the voxels' `rows`, `means` (voxels, means) and `spreads`."""
-        gains, ratios = self.gains[shape, :, None], spreads**2
-        left = self.projector[shape] @ rows.T - gains * (self.means[shape] @ means.T)
-        return np.asarray(self.vectors[shape] @ (left * ratios / (1 + ratios * gains)))
+        """(voxels, events), given the voxels' `rows`, `means` (voxels, means) and `spreads`."""
+        gains, penalties = self.gains[shape], spreads[:, None].astype(np.float32) ** -2
+        expected = means.astype(np.float32) @ self.means[shape].T * gains
+        left = rows @ self.projector[shape].T - expected
+        return np.asarray(left / (penalties + gains) @ self.vectors[shape].T)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Writing an estimate in its runs' own format, and the table of its trials."""
 
 import csv
-import gzip
+import io
+import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,7 @@ from voxelsight_data.prepare.splitting import split_columns
 from voxelsight_data.timeseries.series import Series
 
 ALIGNED = 2  # the NIfTI code of a space that nothing more is known of
+GZIP = 31  # zlib's code for that format
 
 
 def written_space(series: Series) -> str:
@@ -49,10 +51,14 @@ def _write_nifti(
     header.set_sform(grid.affine, code or ALIGNED)
     if record:
         header.extensions.append(Nifti1Extension("comment", f"{RECORD_KEY}{record}".encode()))
-    with gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) as file:
-        header.write_to(file)
+    header.write_to(start := io.BytesIO())
+    # Only the zeros outside the mask repeat, and gzip's search for other repeats triples the time.
+    packer = zlib.compressobj(wbits=GZIP, strategy=zlib.Z_RLE)
+    with path.open("wb") as file:
+        file.write(packer.compress(start.getvalue()))
         for values in maps:
-            file.write(values.reshape(grid.shape).tobytes("F"))
+            file.write(packer.compress(values.reshape(grid.shape).tobytes("F")))
+        file.write(packer.flush())
 
 
 def _write_cifti(

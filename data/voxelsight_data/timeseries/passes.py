@@ -3,6 +3,7 @@
 They find the noise pool, the nuisance and noise spectra, the shapes and spreads, and the responses.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from voxelsight_data.timeseries.choices import (
     shortlist_spectra,
 )
 from voxelsight_data.timeseries.design import ALL_SHAPES, ONLY_CANONICAL, Design, midway
-from voxelsight_data.timeseries.evidence import Decomposition, Evidence
+from voxelsight_data.timeseries.evidence import Decomposition, Evidence, Solver
 from voxelsight_data.timeseries.noise import SPECTRA, Noise, library_spectrum
 from voxelsight_data.timeseries.nuisance import Nuisance, all_shared, find_nuisance
 from voxelsight_data.timeseries.responses import Alignment
@@ -28,7 +29,7 @@ from voxelsight_data.timeseries.staging import BLOCK, StagedRun, cosines
 
 Progress = Callable[[float, str], None]
 SAMPLE = 3000  # the voxels, at most, that noise components and priors are learnt from
-SMALL_SAMPLE = 400  # those of them that shortlist the noise spectra
+SMALL_SAMPLE, FEW_RUNS = 400, 4  # those of them, and the runs, that shortlist the noise spectra
 # Beside the library's spectra, a voxel may have the run's typical one with every confound at this
 # many deviations of its noise. So an artefact is removed even if hardly any other voxel has it.
 CONFOUNDED, ARTEFACT = len(SPECTRA), 10.0
@@ -57,8 +58,14 @@ def _spans(count: int) -> list[slice]:
     return [slice(start, start + BLOCK) for start in range(0, count, BLOCK)]
 
 
+def _solver_file(run: StagedRun, spectrum: int) -> Path:
+    return run.path.with_suffix(f".spectrum{spectrum}")
+
+
 @dataclass(frozen=True)
 class Survey:
+    """What a first look at a sample of the voxels shows."""
+
     strength: Array  # (voxels of the sample,) the |z| of each one's mean response
     spectra: Array  # those worth trying on every voxel
     all_events: Alignment  # of trials and other events together; no shift if there are no others
@@ -97,7 +104,7 @@ class Session:
         return ShiftedTrials(run, self.design, self._noise(run, self.nuisance[run.path].spectrum))
 
     def _regressors(self, run: StagedRun, shapes: Array) -> Array:
-        return cosines(self.design.regressors(run.events, run.times, shapes).mT, 2)
+        return cosines(self.design.regressors(run.events, run.times, shapes).mT)
 
     def _decompose(self, run: StagedRun, regressors: Array, spectrum: int) -> Decomposition:
         if spectrum == CONFOUNDED:
@@ -111,16 +118,19 @@ class Session:
         trials, events = [ShiftScan(self.sample.sum(), self.volumes) for _ in range(2)]
         few = np.arange(0, self.sample.sum(), self.sample.sum() // SMALL_SAMPLE + 1)
         evidence = [Evidence(len(few), 1, self.means) for _ in SPECTRA]
+        surveyed = {run.path for run in self.runs[:: math.ceil(len(self.runs) / FEW_RUNS)]}
         for run in self._each("finding voxels that do not respond"):
-            rows, regressors = run.rows(self.sample), self._regressors(run, ONLY_CANONICAL)
+            rows = run.rows(self.sample)
             self.nuisance[run.path] = all_shared(run, rows[run.varies[self.sample]])
             trials.add(slice(None), rows, self._shifted(run))
             if self.design.kinds:
                 alike = Events.of(run.events.onsets, run.events.durations)
                 events.add(slice(None), rows, self._shifted(replace(run, events=alike)))
-            for spectrum, sums in enumerate(evidence):
-                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
-                sums.add(slice(None), rows[few], np.square(rows[few]))
+            if run.path in surveyed:
+                regressors = self._regressors(run, ONLY_CANONICAL)
+                for spectrum, sums in enumerate(evidence):
+                    sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
+                    sums.add(slice(None), rows[few], np.square(rows[few]))
         trials.finish()
         events.finish()
         likelihood = np.array([over_spreads(sums.fit(slice(None))) for sums in evidence])
@@ -171,7 +181,9 @@ class Session:
         for run in self._each("choosing response shapes"):
             regressors, trials = self._regressors(run, ALL_SHAPES), self._shifted(run)
             for spectrum, sums in evidence.items():
-                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
+                decomposition = self._decompose(run, regressors, spectrum)
+                decomposition.solver().save(_solver_file(run, spectrum))
+                sums.begin_run(decomposition, run.freedom)
             course = np.zeros(len(run.times), np.float32)
             for voxels, rows in run.blocks():
                 course += scan.course(voxels, rows, trials)
@@ -191,22 +203,18 @@ class Session:
 
     def responses(self, spectra: Array, choices: Choices) -> Iterator[Array]:
         """Each run's responses (trials, voxels). A voxel that is flat in a run has its mean."""
+        used = np.unique(spectra[self.varies])
         for run in self._each("estimating responses"):
             trials = run.events.is_trial
             values = np.zeros((len(spectra), trials.sum()), np.float32)
-            regressors = self._regressors(run, ALL_SHAPES)
-            solvers = {}
-            for spectrum in np.unique(spectra[self.varies]):
-                shapes = np.unique(choices.shape[spectra == spectrum])
-                solvers[spectrum] = shapes, self._decompose(run, regressors[shapes], spectrum)
+            solvers = {s: Solver.load(_solver_file(run, s)) for s in used}
             for voxels, rows in run.blocks():
-                for spectrum, (shapes, solver) in solvers.items():
+                for spectrum, solver in solvers.items():
                     alike = (spectra[voxels] == spectrum) & run.varies[voxels]
-                    for place, shape in enumerate(shapes):
-                        if (own := np.flatnonzero(alike & (choices.shape[voxels] == shape))).size:
-                            at = own + voxels.start
-                            means, spreads = choices.means[at], choices.spread[at]
-                            found = solver.deviations(place, rows[own], means, spreads)
-                            values[at] = found[trials].T
+                    for shape in np.unique(choices.shape[voxels][alike]):
+                        own = np.flatnonzero(alike & (choices.shape[voxels] == shape))
+                        at = own + voxels.start
+                        means, spreads = choices.means[at], choices.spread[at]
+                        values[at] = solver.deviations(shape, rows[own], means, spreads)[:, trials]
             values += choices.means[:, :1]
             yield values.T

@@ -7,6 +7,7 @@ for each coefficient.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +21,17 @@ from voxelsight_data.timeseries.run import Events, Run
 BLOCK = 2048  # voxels
 DRIFT_SECONDS = 150  # of a run, for each degree of its polynomial
 FEWEST_VOLUMES = 8
+SETTLING = 40  # the first volumes, whose median shows the steady state
 
 
-def cosines(values: Array, axis: int = 0) -> Array:
-    return np.asarray(fft.dct(values, norm="ortho", axis=axis))
+@lru_cache(maxsize=2)
+def _basis(length: int) -> Array:
+    return np.asarray(fft.dct(np.eye(length), norm="ortho"))
+
+
+def cosines(rows: Array) -> Array:
+    """(..., coefficients) from (..., volumes). At a run's length, a product beats the FFT."""
+    return np.asarray(rows @ _basis(rows.shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -87,15 +95,15 @@ def _drift(usable: Array, tr: float) -> Array:
     degree = min(max(round(len(usable) * tr / DRIFT_SECONDS), 1), usable.sum() // 4)
     polynomials = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(usable)), degree)
     spikes = np.arange(len(usable))[:, None] == np.flatnonzero(~usable)
-    return cosines(linalg.orth(np.hstack([polynomials, spikes])))
+    return cosines(linalg.orth(np.hstack([polynomials, spikes])).T).T
 
 
 def _centred(values: Array, usable: Array) -> tuple[Array, Array]:
     """Rows less their means, with 0 for what is not known, and those means."""
-    known = np.isfinite(values) & usable
-    if known.all():
+    if usable.all() and np.isfinite(values).all():
         means = values.mean(1, keepdims=True)
         return values - means, means[:, 0]
+    known = np.isfinite(values) & usable
     means = np.where(known, values, 0).sum(1, keepdims=True) / known.sum(1, keepdims=True).clip(1)
     return np.where(known, values - means, 0), means[:, 0]
 
@@ -109,13 +117,26 @@ def _has_baseline(series: Array, usable: Array) -> bool:
     return not varies.any() or bool(np.median(means[varies] / spreads[varies]) > 1)
 
 
+def _unsettled(series: Array) -> int:
+    """How many of the first volumes are too bright, as they are before the steady state."""
+    early = series[:SETTLING, :: max(series.shape[1] // BLOCK, 1)]
+    brightness = np.nan_to_num(early, posinf=0, neginf=0).mean(1, dtype=float)
+    usual = np.median(brightness)
+    margin = max(8 * np.median(np.abs(brightness - usual)), 0.01 * usual)
+    return min(int((brightness > usual + margin).argmin()), len(early) // 4)
+
+
 def stage(run: Run, name: str, path: Path) -> StagedRun:
     series = np.asarray(run.series() if callable(run.series) else run.series)
     usable = _checked(run, name, series)
+    in_percent = _has_baseline(series, usable)
+    if in_percent and usable[0]:
+        usable = usable & (np.arange(len(usable)) >= _unsettled(series))
     first, last = np.flatnonzero(usable)[[0, -1]]
     span = slice(first, last + 1)
     series, usable = series[span], usable[span]
-    drift, in_percent = _drift(usable, run.tr), _has_baseline(series, usable)
+    drift, basis = _drift(usable, run.tr), _basis(len(usable))
+    transform = (basis - basis @ drift @ drift.T).astype(np.float32)
     varies, levels = [], []
     with path.open("wb") as file:
         for start in range(0, series.shape[1], BLOCK):
@@ -125,8 +146,7 @@ def stage(run: Run, name: str, path: Path) -> StagedRun:
             # Outside the head, a mean can be near 0 or below it.
             baselines = np.maximum(np.abs(means), spreads) / 100 if in_percent else 1.0
             centred *= (varies[-1] / np.where(varies[-1], baselines, 1))[:, None]
-            block = cosines(centred.astype(np.float32, order="C"), 1)
-            block -= block @ drift.astype(np.float32) @ drift.T.astype(np.float32)
+            block = centred.astype(np.float32) @ transform
             levels.append(np.square(block[:, len(usable) // 2 :]).mean(1)[varies[-1]])
             block.tofile(file)
     if not any(each.any() for each in varies):
@@ -137,7 +157,7 @@ def stage(run: Run, name: str, path: Path) -> StagedRun:
         centred, means = _centred(columns.T, usable)
         spreads = centred.std(1)
         changing = spreads > 1e-9 * np.abs(means)
-        confounds = cosines(centred[changing].T / spreads[changing])
+        confounds = cosines(centred[changing] / spreads[changing, None]).T
     times = run.start_time + run.tr * np.arange(first, last + 1)
     level = float(np.median(np.concatenate(levels)))
     return StagedRun(
