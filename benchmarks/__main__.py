@@ -19,6 +19,7 @@ BENCHMARKS = {
     "blending": "blending:blending",
     "responses": "responses:accuracy",
     "real-responses": "responses:real",
+    "alignment": "responses:alignment",
     "responses-speed": "responses:speed",
     "responses-scaling": "responses:scaling",
     "responses-whole-brain": "responses:whole_brain",

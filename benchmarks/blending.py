@@ -16,13 +16,15 @@ from scipy import stats
 from benchmarks.direct import Direct
 from benchmarks.experiments import SIDE, Arrays, Experiment, Rng
 from benchmarks.scans import Protocol, scan
-from benchmarks.verdicts import verdicts_of
+from benchmarks.verdicts import RESAMPLES, RememberingJudge, ridge_on
+from voxelsight.schemas.report.findings import Verdict
 from voxelsight_data.dataset import Array
 from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.simulation.subject import area_signal, feature_maps
 from voxelsight_data.timeseries.estimate import estimate_responses
+from voxelsight_models.evaluation.verdict import VerdictTests
 
-SEEDS = 12
+SEEDS, IMAGINED_SEEDS = 10, 3
 RUNS, TRIALS, VOXELS = 6, 50, 400
 PROTOCOL = Protocol(RUNS, TRIALS, (1.5, 1.5), tr=1.0, voxels=VOXELS, shared=0.5)
 IS_TEST = np.arange(RUNS * TRIALS) % 6 == 3
@@ -101,6 +103,12 @@ def imagined_after_seeing(rng: Rng) -> Arrays:
     return arrays | {"condition": np.where(imagined, "imagined", "seen")}
 
 
+def verdict_on(arrays: Arrays, folder: Path, judge: RememberingJudge) -> Verdict:
+    """The verdict on ridge. The experiments share their images, so they can share a judge."""
+    *_, design, judged = ridge_on(arrays, folder, judge)
+    return VerdictTests(design, RESAMPLES).decide(judged)
+
+
 def verdicts_by_condition(arrays: Arrays, folder: Path) -> dict[str, str]:
     """The report's verdicts on ridge, for the seen trials and the imagined ones."""
     np.savez(folder / "lab.npz", **arrays)
@@ -124,12 +132,15 @@ BLENDED: list[Experiment] = [
 
 
 def blending(folder: Path) -> None:
-    for experiment in [*BLENDED, every_image_evokes]:
-        found = verdicts_of(experiment, range(SEEDS), folder)
-        print(experiment.__name__, dict(Counter(each.verdict for each in found)), flush=True)
-    counts: Counter[str] = Counter()
-    for seed in range(SEEDS // 4):
-        with tempfile.TemporaryDirectory(dir=folder) as own:
-            arrays = imagined_after_seeing(np.random.default_rng(seed))
-            counts[verdicts_by_condition(arrays, Path(own))["imagined"]] += 1
-    print("imagined_after_seeing", dict(counts))
+    judge = RememberingJudge()
+    for experiment in [*BLENDED, every_image_evokes, imagined_after_seeing]:
+        counts: Counter[str] = Counter()
+        is_imagined = experiment is imagined_after_seeing  # that takes a whole report
+        for seed in range(IMAGINED_SEEDS if is_imagined else SEEDS):
+            arrays = experiment(np.random.default_rng(seed))
+            with tempfile.TemporaryDirectory(dir=folder) as own:
+                if is_imagined:
+                    counts[verdicts_by_condition(arrays, Path(own))["imagined"]] += 1
+                else:
+                    counts[verdict_on(arrays, Path(own), judge).verdict] += 1
+        print(experiment.__name__, dict(counts), flush=True)

@@ -4,7 +4,9 @@ import os
 import tempfile
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from voxelsight_data.dataset import Array
 from voxelsight_data.timeseries import Events, Run, estimate_responses, write_betas
 
 SEEDS = range(100, 103)  # the estimate's settings were chosen on seeds below 100
+ALIGNMENT_SEEDS = range(100, 120)
 HAXBY_SHIFTS = (0, 5)  # its labels mark the volumes that respond, which come some 5 s after onsets
 
 
@@ -68,6 +71,24 @@ def accuracy(folder: Path) -> None:
         scores = np.array([compare(protocol, seed) for seed in SEEDS])
         ratios = scores[:, 0] / scores[:, 1:].max(1)
         print(f"{name}: {scores.mean(0).round(3)}, at least {ratios.min():.2f}x", flush=True)
+
+
+def alignment(folder: Path) -> None:
+    """How often the check warns: of aligned sessions, silent ones and shifted ones."""
+    for name, design in DESIGNS.items():
+        protocol, warned = replace(design, runs=4, voxels=400), Counter[str]()
+        for seed in ALIGNMENT_SEEDS:
+            session = scan(protocol, seed)
+            cases = {
+                "aligned": session.runs,
+                "no signal": scan(replace(protocol, responding=0), seed).runs,
+                "6 s off": session.shifted(6),
+            }
+            for case, runs in cases.items():
+                quality = estimate_responses(runs).quality
+                checks = [quality.alignment, *quality.run_alignments]
+                warned[case] += any(each.misaligned for each in checks)
+        print(f"{name}, of {len(ALIGNMENT_SEEDS)}: {dict(warned)}", flush=True)
 
 
 def haxby_runs(data: Path, early: float) -> tuple[list[Run], Array]:
