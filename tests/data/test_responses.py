@@ -65,7 +65,8 @@ def test_the_solver_agrees_with_dense_gaussian_algebra():
         assert np.allclose(fit.log_likelihood[shape, spread] - fit.silent, expected, atol=1e-3)
         means, spreads = fit.means[shape, spread].T, np.full(voxels, RATIOS[spread] ** 0.5)
         found = [
-            s.solver().deviations(shape, rows, means, spreads).T for s, rows in zip(solvers, ys, strict=True)
+            s.solver().deviations(shape, rows, means, spreads).T
+            for s, rows in zip(solvers, ys, strict=True)
         ]
         posterior = prior @ x.T @ np.linalg.solve(covariance, y)
         assert np.allclose(np.vstack(found) + shares @ means.T, posterior, atol=1e-4)
