@@ -204,7 +204,7 @@ def test_trials_that_are_left_out_or_wrongly_paired_are_warned_of(direct):
         np.array(dataset.responses[:300]),
         dataset.images[dataset.trials.stimulus[:300]],
     )
-    with pytest.warns(UserWarning, match="no better than chance"):
+    with pytest.warns(UserWarning, match="Shifting the rows by one"):
         Ridge(size=32).fit(responses, np.roll(images, 1, 0))
     responses[4] = np.nan
     with pytest.warns(UserWarning, match="1 of the 300 trials, such as row 4"):

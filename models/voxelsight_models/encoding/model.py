@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -12,15 +11,17 @@ from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import EncoderOptions, Schedule
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.models import EncoderSummary, RegionAccuracy
-from voxelsight_data.dataset import Array, ImageSet
+from voxelsight_data.dataset import Array
 from voxelsight_models.encoding.appearance import Appearance
 from voxelsight_models.encoding.calibration import calibrate
 from voxelsight_models.encoding.etecrm import Etecrm
 from voxelsight_models.encoding.fitting import fit_etecrm, fit_ridge
 from voxelsight_models.encoding.noise import NoiseModel, distances
 from voxelsight_models.encoding.ridge import FrozenFeatures
-from voxelsight_models.library.arrays import ArrayImporter, Images
+from voxelsight_models.library.arguments import FilePath
 from voxelsight_models.library.estimator import Estimator
+from voxelsight_models.library.images import Images
+from voxelsight_models.library.isolation import isolated
 from voxelsight_models.pictures import resize
 from voxelsight_models.reconstruction import Details, TestTrials
 from voxelsight_models.report.wording import NETWORKS, Description, length, unlike_the_paper
@@ -84,7 +85,7 @@ class EncodingModel(Estimator[EncoderOptions, EncoderSummary]):
         """(n, components), of pictures (n, 3, height, width) that have the stimuli's appearance."""
         return self.network(resize(pictures, self.options.input_size)) @ self.weight + self.bias
 
-    def predict(self, images: Images) -> Array:
+    def predict(self, images: Images | FilePath) -> Array:
         """Responses (images, voxels) in the units of training, to (images, height, width[, 3]).
 
         A voxel that the model cannot predict (r below `threshold`) gets its training mean, and one
@@ -93,10 +94,8 @@ class EncodingModel(Estimator[EncoderOptions, EncoderSummary]):
         self._require_fitted()
         if self.noise.basis.numel() and not self.noise.patterns.numel():
             raise InputError(f"{self.label} was stored without its voxels' patterns. Fit it again.")
-        with TemporaryDirectory(prefix="voxelsight-") as folder:
-            imported = ArrayImporter(Path(folder)).image_set(images, "images", image_size=256)
-            shown = ImageSet.open(imported).images
-            components = self.compute.map(self, shown, self.options.input_size)
+        with isolated():
+            components = self.compute.map(self, self._as_stimuli(images), self.options.input_size)
         scaled = components.new_zeros(len(components), len(self.scaling.ids))
         scaled[:, self.noise.voxels] = self.noise.unproject(components)
         return self.scaling.invert(scaled.cpu().numpy())

@@ -27,8 +27,7 @@ from voxelsight_models.library.arguments import (
     one_for_each,
 )
 from voxelsight_models.library.form import ArrayForm, column_names, pixel_type
-from voxelsight_models.library.images import Images as Images
-from voxelsight_models.library.images import as_images, reader_of
+from voxelsight_models.library.images import Images, as_images, reader_of
 from voxelsight_models.scaling import Scaling
 
 COLUMNS = {"runs": "run", "sessions": "session", "categories": "category"}  # by argument
