@@ -34,15 +34,16 @@ class ShiftedTrials:
         self.bands = ndimage.uniform_filter1d(power, BAND, axis=1, mode="reflect")
         self.overlap = (self.bands * power).sum(1) / (power.sum(1) ** 2 + 1e-30)
 
-    def scores(self, rows: Array) -> tuple[Array, Array]:
+    def scores(self, rows: Array, shifts: slice = slice(None)) -> tuple[Array, Array]:
         """Each voxel's product with each regressor (voxels, shifts), and that one's variance.
 
         The variance comes from the voxel's own power at the regressor's frequencies, so it holds
         whatever the noise's spectrum is.
         """
         whitened = self.noise.whiten(rows)
-        products, variances = whitened @ self.regressors.T, np.square(whitened) @ self.bands.T
-        return products, np.maximum(variances - self.overlap * products**2, variances / 4)
+        products = whitened @ self.regressors[shifts].T
+        variances = np.square(whitened, out=whitened) @ self.bands[shifts].T
+        return products, np.maximum(variances - self.overlap[shifts] * products**2, variances / 4)
 
 
 def _peak(fit: Array) -> float:
@@ -93,10 +94,10 @@ class ShiftScan:
     def course(self, voxels: slice, rows: Array, trials: ShiftedTrials) -> Array:
         """These voxels' part of a run's mean (coefficients,), weighted by the other runs alone."""
         likely = np.flatnonzero(np.abs(self.z[voxels, self.best]) > 1)
-        products, variances = trials.scores(rows[likely])
-        others = self.products[voxels, self.best][likely] - products[:, self.best]
-        variance = self.variances[voxels, self.best][likely] - variances[:, self.best]
-        counted = (others**2 > 4 * variance) & (variance > 1e-3 * variances[:, self.best])
+        products, variances = trials.scores(rows[likely], slice(self.best, self.best + 1))
+        others = self.products[voxels, self.best][likely] - products[:, 0]
+        variance = self.variances[voxels, self.best][likely] - variances[:, 0]
+        counted = (others**2 > 4 * variance) & (variance > 1e-3 * variances[:, 0])
         return np.asarray(others[counted] / variance[counted] @ rows[likely[counted]])
 
 

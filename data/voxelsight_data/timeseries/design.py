@@ -72,6 +72,6 @@ class Design:
     def membership(self, events: Events) -> Array:
         """(events, means): which mean response each event shares. The trials' is the first."""
         places = {kind: place for place, kind in enumerate(self.kinds, 1)}
-        others = [places.get(kind, len(self.kinds)) for kind in events.kinds]
+        others = [places.get(kind, len(self.kinds)) for kind in events.kinds.tolist()]
         means = np.where(events.is_trial, 0, others)
         return np.asarray(means[:, None] == np.arange(1 + len(self.kinds)), float)

@@ -66,7 +66,8 @@ class Noise:
         """`rows` (..., coefficients) times a square root of P."""
         weighted, basis = rows * self.weights.astype(rows.dtype), self.basis.astype(rows.dtype)
         shrinkage = (1 - np.sqrt(1 - self.removed)).astype(rows.dtype)
-        return np.asarray(weighted - (weighted @ basis * shrinkage) @ basis.T)
+        weighted -= (weighted @ basis * shrinkage) @ basis.T
+        return np.asarray(weighted)
 
     def solve(self, rows: Array) -> Array:
         """`rows` (..., coefficients) times P."""

@@ -99,7 +99,7 @@ def all_shared(run: StagedRun, sample: Array) -> Nuisance:
     some = sample[:: len(sample) // 500 + 1]
     spectrum = typical_spectrum(_without(some, _components(some, run.freedom)[:, :5]))
     noise = Noise.of(spectrum, run.drift)
-    voxels = noise.whiten(sample)
+    voxels = noise.whiten(sample[:: len(sample) // 1200 + 1])
     components = _components(voxels, run.freedom)
     columns = components @ _excess(_loadings(voxels, components, run.freedom))
     return Nuisance(columns / noise.weights[:, None], columns.shape[1], spectrum)

@@ -145,8 +145,8 @@ def stage(run: Run, name: str, path: Path) -> StagedRun:
             varies.append(spreads > 1e-9 * np.abs(means))
             # Outside the head, a mean can be near 0 or below it.
             baselines = np.maximum(np.abs(means), spreads) / 100 if in_percent else 1.0
-            centred *= (varies[-1] / np.where(varies[-1], baselines, 1))[:, None]
-            block = centred.astype(np.float32) @ transform
+            scales = varies[-1] / np.where(varies[-1], baselines, 1)
+            block = np.multiply(centred, scales[:, None], dtype=np.float32) @ transform
             levels.append(np.square(block[:, len(usable) // 2 :]).mean(1)[varies[-1]])
             block.tofile(file)
     if not any(each.any() for each in varies):
