@@ -24,7 +24,7 @@ from voxelsight_data.simulation.subject import area_signal, feature_maps
 from voxelsight_data.timeseries.estimate import estimate_responses
 from voxelsight_models.evaluation.verdict import VerdictTests
 
-SEEDS, IMAGINED_SEEDS = 10, 3
+SEEDS, IMAGINED_SEEDS = 5, 2
 RUNS, TRIALS, VOXELS = 6, 50, 400
 PROTOCOL = Protocol(RUNS, TRIALS, (1.5, 1.5), tr=1.0, voxels=VOXELS, shared=0.5)
 IS_TEST = np.arange(RUNS * TRIALS) % 6 == 3

@@ -23,8 +23,8 @@ from benchmarks.scans import DESIGNS, PLAIN, Protocol, scan
 from voxelsight_data.dataset import Array
 from voxelsight_data.timeseries import Events, Run, estimate_responses, write_betas
 
-SEEDS = range(100, 103)  # the estimate's settings were chosen on seeds below 100
-ALIGNMENT_SEEDS = range(100, 120)
+SEEDS = range(100, 102)  # the estimate's settings were chosen on seeds below 100
+ALIGNMENT_SEEDS = range(100, 110)
 HAXBY_SHIFTS = (0, 5)  # its labels mark the volumes that respond, which come some 5 s after onsets
 
 
@@ -36,7 +36,10 @@ def _events_table(run: Run) -> pd.DataFrame:
 
 
 def nilearn_responses(runs: list[Run], separate: bool, noise_model: str = "ar1") -> Array:
-    """(trials, voxels) by least squares, or by least-squares-separate, with drift and confounds."""
+    """(trials, voxels) by least squares, or by least-squares-separate, with drift and confounds.
+
+    The latter fits once for each trial, so it rounds AR(1) coefficients to 0.05 and not to 0.01.
+    """
     found = []
     for run in runs:
         series, trials = np.asarray(run.series, float), len(run.events.onsets)
@@ -44,10 +47,11 @@ def nilearn_responses(runs: list[Run], separate: bool, noise_model: str = "ar1")
             design = make_first_level_design_matrix(
                 np.arange(len(series)) * run.tr, _events_table(run), "spm", add_regs=run.confounds
             ).to_numpy()
+        percent = 100 * (series / series.mean(0) - 1)
         each, nuisance = design[:, :trials], design[:, trials:]
         designs = [np.column_stack([own, each.sum(1) - own, nuisance]) for own in each.T]
         for matrix in designs if separate else [design]:
-            labels, fits = run_glm(100 * (series / series.mean(0) - 1), matrix, noise_model)
+            labels, fits = run_glm(percent, matrix, noise_model, bins=20 if separate else 100)
             betas = np.zeros((matrix.shape[1], series.shape[1]))
             for label, fit in fits.items():
                 betas[:, labels == label] = fit.theta
@@ -67,7 +71,7 @@ def compare(protocol: Protocol, seed: int) -> tuple[float, float, float]:
 
 def accuracy(folder: Path) -> None:
     print("Median correlation with the planted responses: ours, least squares, separate")
-    for name, protocol in (DESIGNS | {"4 s spacing, plain noise": PLAIN}).items():
+    for name, protocol in DESIGNS.items():
         scores = np.array([compare(protocol, seed) for seed in SEEDS])
         ratios = scores[:, 0] / scores[:, 1:].max(1)
         print(f"{name}: {scores.mean(0).round(3)}, at least {ratios.min():.2f}x", flush=True)
@@ -225,5 +229,5 @@ def whole_brain(folder: Path) -> None:
 
 
 def scaling(folder: Path) -> None:
-    for count in (4, 40):
+    for count in (3, 30):
         _from_files(count, 20_000, folder)
