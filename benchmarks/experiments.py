@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from voxelsight.schemas.options import SimulateOptions
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight_data.dataset import Array
 from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.simulation.subject import simulate

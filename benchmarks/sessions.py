@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.direct import Direct
-from voxelsight.schemas.options import SimulateOptions
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight.schemas.steps import Artifact
 from voxelsight_data.dataset import Array, Dataset
 from voxelsight_data.simulation.drawing import draw_stimuli

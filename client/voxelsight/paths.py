@@ -8,8 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from voxelsight.schemas.data_options import ARCHIVE_ENDINGS, IMAGE_ENDINGS
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ARCHIVE_ENDINGS, IMAGE_ENDINGS
 
 # What a folder is searched for in each role. The first endings that match any file count.
 WANTED: dict[str, tuple[str, list[tuple[str, ...]]]] = {

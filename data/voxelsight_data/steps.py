@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import (
+from voxelsight.schemas.data_options import (
     DrawOptions,
     ImageSetOptions,
     ImportOptions,
     SimulateOptions,
 )
+from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.steps import Artifact, StepContext
 from voxelsight.schemas.summaries.data import (
     DatasetSummary,

@@ -9,7 +9,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from voxelsight.schemas.options import SimulateOptions
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight_data.simulation.practice import write_practice_folder
 
 SPACE = "MNI152NLin2009cAsym"

@@ -33,7 +33,9 @@ GIB = 2**30
 def brief(monkeypatch):
     monkeypatch.setattr(timing, "SECONDS", 1e-9)
     monkeypatch.setattr(training, "WARM_UP_STEPS", 3)
-    monkeypatch.setattr(training, "resolve_options", lambda preset, _: resolve_options(preset, TINY))
+    monkeypatch.setattr(
+        training, "resolve_options", lambda preset, _: resolve_options(preset, TINY)
+    )
     monkeypatch.setattr(Compute, "batch", lambda *_: 4)
 
 

@@ -6,7 +6,7 @@ import pytest
 from tests.conftest import TINY
 from tests.models.conftest import read_report
 from voxelsight.cli.display import report_lines
-from voxelsight.schemas.options import SimulateOptions
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight.schemas.selection import Trials
 from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.simulation.subject import simulate

@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.flips import GENERATOR
 from tests.conftest import SMALL_SUBJECT, TINY
-from voxelsight.schemas.options import SimulateOptions
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.simulation.subject import simulate
 from voxelsight_store.settings import Settings

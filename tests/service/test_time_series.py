@@ -17,7 +17,7 @@ from tests.conftest import needs
 from tests.data.scans import Scan, read_table, write_table
 from tests.service.test_cli import answer, refusal
 from tests.service.test_pages import open_browser
-from voxelsight.schemas.options import SimulateOptions
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight_data.simulation.bids import scan_subject
 from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.simulation.subject import simulate

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 from voxelsight.bids.layout import DERIVATIVES, check_subject, find_runs, no_runs
 from voxelsight.paths import existing, is_bids_folder, listed_files, with_folders
+from voxelsight.schemas.data_options import IMAGE_ENDINGS
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.estimate_options import EstimateOptions
-from voxelsight.schemas.options import IMAGE_ENDINGS
 
 PathLike = str | os.PathLike[str]
 NamedFiles = list[tuple[str, Path]]  # each file behind the name that a worker knows it by

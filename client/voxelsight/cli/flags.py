@@ -6,7 +6,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from voxelsight.schemas.options import Flag, Options
+from voxelsight.schemas.data_options import Flag
+from voxelsight.schemas.options import Options
 
 
 def _flag(field: FieldInfo) -> Flag:

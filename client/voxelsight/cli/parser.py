@@ -52,7 +52,7 @@ def _run_flags(parser: Parser, skip: Container[str] = ()) -> None:
 
 def _import_flags(parser: Parser) -> None:
     from voxelsight.cli.flags import add_flags, flag_names
-    from voxelsight.schemas.options import ImportOptions
+    from voxelsight.schemas.data_options import ImportOptions
 
     _run_flags(parser, skip=flag_names(ImportOptions))
     add_flags(parser.add_argument_group("how the data is read"), ImportOptions)

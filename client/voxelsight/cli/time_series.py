@@ -8,8 +8,8 @@ from voxelsight.cli import display, values
 from voxelsight.cli.experiments import check_out, naming_flags
 from voxelsight.http.client import Client
 from voxelsight.planning.presets import validate
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight.schemas.errors import InputError, VoxelsightError
-from voxelsight.schemas.options import SimulateOptions
 from voxelsight.schemas.summaries.data import EstimateSummary
 
 

@@ -10,9 +10,10 @@ from typing import Any
 from voxelsight.cli.flags import flag_names
 from voxelsight.paths import means_time_series
 from voxelsight.planning.presets import flatten
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.estimate_options import EstimateOptions
-from voxelsight.schemas.options import ImportOptions, Options
+from voxelsight.schemas.options import Options
 
 INPUT_FLAGS = {
     "images": "--images",

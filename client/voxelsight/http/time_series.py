@@ -10,9 +10,9 @@ from voxelsight.bids.gathering import Gathered, gather, named_files, stimuli_sho
 from voxelsight.http.uploads import Data
 from voxelsight.paths import as_list, pack, with_folders
 from voxelsight.planning.presets import validate
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.estimate_options import EstimateOptions, split_options
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.resources import Job
 
 BETAS = ("betas.nii.gz", "betas.dscalar.nii", "betas*.func.gii")

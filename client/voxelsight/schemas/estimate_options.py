@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from voxelsight.schemas.options import Flag, Name, Names, Options, OwnColumns
+from voxelsight.schemas.data_options import Flag, OwnColumns
+from voxelsight.schemas.options import Name, Names, Options
 
 
 class EstimateOptions(Options):

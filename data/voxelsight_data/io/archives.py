@@ -13,8 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
+from voxelsight.schemas.data_options import ARCHIVE_ENDINGS
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ARCHIVE_ENDINGS
 from voxelsight_data.io import limits
 from voxelsight_data.io.sources import Source, reading
 from voxelsight_data.prepare.account import Account

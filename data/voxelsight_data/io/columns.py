@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from voxelsight.schemas.data_options import IMAGE_ENDINGS
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import IMAGE_ENDINGS
 from voxelsight.schemas.wording import some
 from voxelsight_data.io.labels import SPLITS, plain
 

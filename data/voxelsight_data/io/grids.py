@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.dataset import Array
 from voxelsight_data.io.recording import Grid, Recording
 from voxelsight_data.prepare.account import Account

@@ -10,8 +10,8 @@ import joblib
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from voxelsight.schemas.data_options import Fit
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import Fit
 from voxelsight_data.dataset import Array
 from voxelsight_data.io import depths, limits
 from voxelsight_data.io.archives import Member

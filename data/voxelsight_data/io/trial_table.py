@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.io import limits
 from voxelsight_data.io.columns import (
     MISSING,

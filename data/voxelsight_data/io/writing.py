@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxelsight.schemas.options import ImageOptions
+from voxelsight.schemas.data_options import ImageOptions
 from voxelsight.schemas.steps import Monitor
 from voxelsight_data.dataset import Array, pixel_hash
 from voxelsight_data.io.arrays import NpyFile

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.io import limits
 from voxelsight_data.io.archives import Scratch
 from voxelsight_data.io.arrays import CONTAINERS, open_container

@@ -5,8 +5,8 @@ import base64
 import numpy as np
 from pydantic import Base64Bytes, BaseModel, ValidationError
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight.schemas.summaries.quality import Reliability, ResponseQuality, Spread
 from voxelsight_data.dataset import Array, Dataset

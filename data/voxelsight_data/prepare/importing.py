@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE, Trials
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.wording import counted, some

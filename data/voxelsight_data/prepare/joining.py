@@ -7,8 +7,8 @@ from itertools import product
 
 import numpy as np
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.regions import area_of
 from voxelsight.schemas.wording import counted
 from voxelsight_data.dataset import Array

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight_data.io.columns import NAME_LISTS, NO_COLUMN, column_key
 from voxelsight_data.io.labels import ENTITIES, distinct_parts, splits_in

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight_data.io.images import Pictures
 from voxelsight_data.io.labels import training_first

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import product
 
+from voxelsight.schemas.data_options import IMAGE_ENDINGS
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import IMAGE_ENDINGS
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight.schemas.wording import counted
 from voxelsight_data.io.archives import without_archive_ending

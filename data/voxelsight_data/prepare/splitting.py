@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import IMAGINED, NO_IMAGE, Trials, hold_out
 from voxelsight.schemas.wording import some
 from voxelsight_data.io.columns import NO_COLUMN, TRUTHS, Columns, column_key, truths

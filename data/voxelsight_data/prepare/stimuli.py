@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight_data.io.columns import image_columns
 from voxelsight_data.io.images import Pictures

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import NO_IMAGE
 from voxelsight_data.io.arrays import text
 from voxelsight_data.io.columns import TRIAL_NUMBER, Columns, column_key

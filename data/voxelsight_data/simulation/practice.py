@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxelsight.schemas.options import SimulateOptions
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight_data.simulation.bids import scan_subject
 from voxelsight_data.simulation.drawing import draw_stimuli
 from voxelsight_data.simulation.subject import simulate

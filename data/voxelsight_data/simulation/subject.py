@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from voxelsight.schemas.options import SimulateOptions
+from voxelsight.schemas.data_options import SimulateOptions
 from voxelsight.schemas.selection import Trials
 from voxelsight_data.dataset import Array, Dataset, Voxels, pixel_hash
 

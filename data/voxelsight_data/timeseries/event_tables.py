@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxelsight.bids import names as bids
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.estimate_options import EstimateOptions
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import IMAGINED
 from voxelsight.schemas.wording import counted, some
 from voxelsight_data.dataset import Array

@@ -12,9 +12,9 @@ import numpy as np
 from voxelsight.bids.gathering import Gathered, PathLike, gather, named_files, stimuli_shown
 from voxelsight.paths import as_list, existing, files_within, pack
 from voxelsight.planning.presets import validate
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.estimate_options import EstimateOptions, split_options
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.data import EstimateSummary
 from voxelsight_data.dataset import Dataset

@@ -9,8 +9,8 @@ import nibabel
 import numpy as np
 from scipy import ndimage
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.dataset import Array
 from voxelsight_data.io import limits
 from voxelsight_data.io.archives import Scratch

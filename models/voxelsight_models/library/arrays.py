@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from voxelsight.paths import files_within, pack
 from voxelsight.planning.plan_runner import PlanRunner
+from voxelsight.schemas.data_options import ImageSetOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImageSetOptions
 from voxelsight.schemas.steps import Artifact
 from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight_data.dataset import Array, Dataset

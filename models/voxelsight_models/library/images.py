@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from voxelsight.schemas.data_options import ImageOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImageOptions
 from voxelsight_data.dataset import Array
 from voxelsight_data.io.archives import Member
 from voxelsight_data.io.arrays import Lazy

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from voxelsight.planning.catalogue.steps import STEPS
+from voxelsight.schemas.data_options import ImageSetOptions
 from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.model_export import (
     CHECKSUMS,
@@ -14,7 +15,6 @@ from voxelsight.schemas.model_export import (
     part_folder,
     seal_export,
 )
-from voxelsight.schemas.options import ImageSetOptions
 from voxelsight.schemas.summaries.data import ImageSetSummary
 from voxelsight_data.dataset import ImageSet
 from voxelsight_data.io.archives import CLUTTER

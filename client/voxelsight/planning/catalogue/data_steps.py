@@ -1,9 +1,10 @@
 """The steps that take in files, or simulate data."""
 
 from voxelsight.planning.catalogue.step import Slot, Step
-from voxelsight.schemas import options as o
+from voxelsight.schemas import data_options as o
 from voxelsight.schemas.estimate_options import EstimateOptions
 from voxelsight.schemas.model_export import ManifestSummary
+from voxelsight.schemas.options import Options
 from voxelsight.schemas.summaries.data import DatasetSummary, EstimateSummary, ImageSetSummary
 
 FILES = Slot(("file",), many=True)
@@ -61,7 +62,7 @@ DATA_STEPS = {
     "import-model": Step(
         "model",
         "voxelsight_data.io.model_import:import_model",
-        o.Options,
+        Options,
         {"file": Slot(("file",))},
         ManifestSummary,
         queue="short",

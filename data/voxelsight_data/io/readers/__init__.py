@@ -6,8 +6,8 @@ from typing import Any
 
 from voxelsight.planning.catalogue import resolve
 from voxelsight.planning.catalogue.formats import FORMATS
+from voxelsight.schemas.data_options import IMAGE_ENDINGS, ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import IMAGE_ENDINGS, ImportOptions
 from voxelsight_data.io.archives import Member, Scratch
 from voxelsight_data.io.arrays import CONTAINERS, Container, open_container
 from voxelsight_data.io.images import ImageFiles, Pictures

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.selection import IMAGINED, SEEN
 from voxelsight_data.dataset import Array, pixel_hash
 from voxelsight_data.io.arrays import Container, Lazy, text

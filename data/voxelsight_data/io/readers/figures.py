@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from voxelsight.schemas.options import ImportOptions
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight_data.io.arrays import Container
 from voxelsight_data.io.images import ImageArrays, Stack
 from voxelsight_data.io.recording import Recording, from_arrays, train_then_test

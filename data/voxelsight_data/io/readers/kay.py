@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.io.arrays import Container
 from voxelsight_data.io.images import ImageArrays, Stack
 from voxelsight_data.io.recording import Recording, coded_regions, from_arrays, train_then_test

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight_data.io.arrays import Container, Lazy
 from voxelsight_data.io.images import ImageArrays, Stack
 from voxelsight_data.io.recording import Recording, TrialBlock, from_arrays

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from voxelsight.schemas.data_options import ImportOptions
 from voxelsight.schemas.errors import InputError
-from voxelsight.schemas.options import ImportOptions
 from voxelsight.schemas.regions import area_of
 from voxelsight_data.dataset import Array
 from voxelsight_data.io.arrays import Lazy
