@@ -92,8 +92,7 @@ def test_pil_images_and_files_give_their_colours(tmp_path):
 
 def test_images_to_predict_are_read_on_the_scale_of_training(encoder):
     bright = np.maximum(EXTRA[:3], 130)
-    assert np.array_equal(encoder._as_stimuli(bright / 127.5 - 1), bright)
-    assert np.array_equal(encoder._as_stimuli(bright), bright)
+    assert np.array_equal(encoder.predict(bright / 127.5 - 1), encoder.predict(bright))
 
 
 @pytest.mark.parametrize("roi", [slice(2, 5), {2, 3, 4}, np.nonzero([0, 0, 1, 1, 1])])
@@ -109,7 +108,8 @@ def test_a_file_of_new_trials_takes_its_sessions(tmp_path):
     np.save(file := tmp_path / "new trials.npy", new)
     labelled = model.reconstruct(file, sessions=later)
     assert np.array_equal(labelled, model.reconstruct(new, sessions=later))
-    assert not np.array_equal(labelled, model.reconstruct(file))
+    with pytest.warns(UserWarning, match="standard deviations"):
+        assert not np.array_equal(labelled, model.reconstruct(file))
 
 
 @pytest.mark.parametrize(
