@@ -76,6 +76,11 @@ def test_responses_in_other_units_are_warned_of(ridge):
         ridge.reconstruct(NEW * 100)
 
 
+def test_cropping_is_warned_of():
+    with pytest.warns(UserWarning, match="16 x 32, and only their central square"):
+        fitted(images=IMAGES[:, 8:24])
+
+
 def test_pil_images_and_files_give_their_colours(tmp_path):
     palettes = [Image.fromarray(image).quantize(16) for image in IMAGES]
     files = [tmp_path / f"a {row}.png" for row in range(30)]

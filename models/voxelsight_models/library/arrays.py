@@ -100,7 +100,14 @@ class ArrayImporter:
             )
         if not (np.fmax.reduce(values) > np.fmin.reduce(values)).any():
             raise InputError(f"No column of `responses` varies. Its shape is {values.shape}.")
-        span = reader_of(stimuli, "images").span
+        reader = reader_of(stimuli, "images")
+        width, height = reader.size(0)
+        if width != height:
+            warnings.warn(
+                f"The images are {height} x {width}, and only their central square is learnt. "
+                "Pad or stretch them to keep their edges.",
+                stacklevel=CALLER,
+            )
         arrays = {"responses": values, "images": stimuli, "split": np.full(trials, "train")}
         arrays |= {f"roi_{name}": mask for name, mask in as_masks(rois, voxels).items()}
         for name, own in labels.items():
@@ -109,7 +116,9 @@ class ArrayImporter:
         made = self._dataset(arrays, {"image_axis": "first"})
         for doubt in _doubts(made.summary_as(DatasetSummary), trials, voxels):
             warnings.warn(doubt, stacklevel=CALLER)
-        form = ArrayForm(columns=column_names(responses), pixel_type=pixel_type(stimuli), span=span)
+        form = ArrayForm(
+            columns=column_names(responses), pixel_type=pixel_type(stimuli), span=reader.span
+        )
         return made.path, form
 
     def new_trials(
