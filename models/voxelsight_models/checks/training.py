@@ -17,6 +17,8 @@ from voxelsight_models.training.gradients import Outcome
 from voxelsight_models.training.optimiser_step import COMPILER, GRAPH, Stepper
 
 IMAGES = 64
+# Early in training, bf16 alone moves gradients by 0.2 to 0.4. Lost or doubled ones are off by 1.
+PRECISION_TOLERANCE = 0.6
 WARM_UP_STEPS = 20  # in which fp16's scaler finds its scale
 
 
@@ -51,7 +53,8 @@ def check_mixed_precision(compute: Compute) -> str:
     plain = _stepper(Compute(compute.device, fast=False), fast.training.model)
     found = Outcome.of(fast.plain, fast.plain, fast.batch(0))
     expected = Outcome.of(plain.plain, plain.plain, plain.batch(0))
-    return f"{found.check_against(expected)}; {_speed(fast)} images/s against {_speed(plain)}"
+    gaps = found.check_against(expected, PRECISION_TOLERANCE)
+    return f"{gaps}; {_speed(fast)} images/s against {_speed(plain)}"
 
 
 def _check_path(path: str, compute: Compute) -> str:

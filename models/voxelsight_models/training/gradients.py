@@ -105,7 +105,7 @@ class Outcome:
     def finite(self) -> bool:
         return bool(self.losses.isfinite().all() and self.gradient.isfinite().all())
 
-    def check_against(self, expected: "Outcome") -> str:
+    def check_against(self, expected: "Outcome", tolerance: float = GRADIENT_TOLERANCE) -> str:
         """How near it is, in words. Raises `Disagreement` if that is not near enough."""
         # A loss made of correlations may be near zero, where its rounding is not small beside it.
         losses = float((self.losses - expected.losses).norm() / expected.losses.norm().clamp(0.1))
@@ -113,6 +113,6 @@ class Outcome:
             (self.gradient - expected.gradient).norm() / expected.gradient.norm().clamp(1e-12)
         )
         gaps = f"losses differ from the plain ones by {losses:.2g}, and gradients by {gradient:.2g}"
-        if not (losses < LOSS_TOLERANCE and gradient < GRADIENT_TOLERANCE):  # NaN fails too
+        if not (losses < LOSS_TOLERANCE and gradient < tolerance):  # NaN fails too
             raise Disagreement(gaps)
         return gaps
