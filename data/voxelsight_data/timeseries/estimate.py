@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,22 @@ from voxelsight_data.timeseries.selection import select
 from voxelsight_data.timeseries.staging import StagedRun, stage
 
 
-def _stage_all(runs: Sequence[Run], folder: Path, progress: Progress) -> list[StagedRun]:
+def _read(run: Run) -> Array:
+    return np.asarray(run.series() if callable(run.series) else run.series)
+
+
+def _stage_all(
+    runs: Sequence[Run], folder: Path, progress: Progress, reader: ThreadPoolExecutor
+) -> list[StagedRun]:
+    """The `reader` unpacks each run while the one before it is staged."""
+    ahead = reader.submit(_read, runs[0])
     staged: list[StagedRun] = []
     for index, run in enumerate(runs):
         announce(progress, "reading runs", index, len(runs))
-        staged.append(stage(run, run.name or f"run {index + 1}", folder / str(index)))
+        series = ahead.result()
+        if index + 1 < len(runs):
+            ahead = reader.submit(_read, runs[index + 1])
+        staged.append(stage(run, series, run.name or f"run {index + 1}", folder / str(index)))
         first, last = staged[0], staged[-1]
         if len(first.varies) != len(last.varies):
             raise InputError(
@@ -63,8 +75,8 @@ def estimate_responses(
     counts = [len(each) for each in places]
     if not sum(counts):
         raise InputError("None of the events is a trial, so there is no response to estimate.")
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        session = Session(_stage_all(runs, Path(folder), progress), progress)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, ThreadPoolExecutor(1) as reader:
+        session = Session(_stage_all(runs, Path(folder), progress, reader), progress)
         survey = session.survey()
         spectra, scan = session.model_noise(survey)
         choices, alignments = session.choose(spectra, scan)

@@ -49,8 +49,8 @@ class Events:
 class Run:
     """One run of a session. Every run has the same voxels, in the same order."""
 
-    # (volumes, voxels), or a function that reads that. It is called once, and one run at a time,
-    # so a file that can only be read from front to back costs nothing extra.
+    # (volumes, voxels), or a function that reads that. It is called once, in another thread and one
+    # run at a time, so a file that can only be read from front to back costs nothing extra.
     series: Array | Callable[[], Array]
     tr: float  # seconds between volumes
     events: Events

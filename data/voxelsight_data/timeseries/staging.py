@@ -126,8 +126,8 @@ def _unsettled(series: Array) -> int:
     return min(int((brightness > usual + margin).argmin()), len(early) // 4)
 
 
-def stage(run: Run, name: str, path: Path) -> StagedRun:
-    series = np.asarray(run.series() if callable(run.series) else run.series)
+def stage(run: Run, series: Array, name: str, path: Path) -> StagedRun:
+    """Write the run's `series` (volumes, voxels) to `path`."""
     usable = _checked(run, name, series)
     in_percent = _has_baseline(series, usable)
     if in_percent and usable[0]:
