@@ -8,6 +8,8 @@ import torch
 from voxelsight_models.checks.seeded import seeded_network
 from voxelsight_models.pretrained import weights
 
+BEFORE_ZIP = ("vgg19", "biggan", "swav")  # published before PyTorch 1.6, in its older format
+
 
 def add_seeded(name: str) -> None:
     """Put seeded weights in the weights folder, by way of a checkpoint as a user would add it."""
@@ -18,5 +20,6 @@ def add_seeded(name: str) -> None:
         state = {f"module.{key}": value for key, value in state.items()}
         state["module.prototypes.weight"] = torch.zeros(3000, 128)
     with tempfile.TemporaryDirectory() as folder:
-        torch.save(state, Path(folder) / "checkpoint.pth")
-        weights.convert(name, Path(folder) / "checkpoint.pth")
+        file = Path(folder) / "checkpoint.pth"
+        torch.save(state, file, _use_new_zipfile_serialization=name not in BEFORE_ZIP)
+        weights.convert(name, file)

@@ -101,8 +101,9 @@ def test_pixel_metrics_equal_their_references():
     )
 
 
-def test_lpips_equals_the_package():
+def test_lpips_equals_the_package(monkeypatch):
     add_seeded("alexnet")
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # for the package's own old file
     package = lpips.LPIPS(net="alex", pnet_rand=True, verbose=False)
     for ours, theirs in zip(
         weights.load("alexnet").features.parameters(), package.net.parameters(), strict=True

@@ -93,3 +93,15 @@ def test_weights_are_added_strictly_and_without_running_pickles(tmp_path):
     for file, cause in (("partial.pth", "Missing key"), ("pickled.pth", "Weights only")):
         with pytest.raises(InputError, match=f"does not hold the resnet18 weights.*{cause}"):
             weights.add("resnet18", tmp_path / file)
+
+
+def test_checkpoints_from_before_the_zip_format_load_if_they_hold_only_tensors(publish, tmp_path):
+    file = tmp_path / "line.pth"
+    torch.save(torch.nn.Linear(1, 1), file, _use_new_zipfile_serialization=False)
+    publish(file)
+    with pytest.raises(InputError, match="Linear, and not only tensors"):
+        weights.add("line", file)
+    state = torch.nn.Linear(1, 1).state_dict(keep_vars=True)
+    torch.save(state, file, _use_new_zipfile_serialization=False)
+    publish(file)
+    assert weights.load("line").weight.item() == state["weight"].item()

@@ -12,6 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from voxelsight_models.pictures import resize
 from voxelsight_models.pretrained import weights
+from voxelsight_models.pretrained.checkpoints import read_checkpoint
 from voxelsight_models.training.compute import Compute
 
 MAP_CHANNELS = {"resnet18": (64, 64, 128, 256), "resnet50": (64, 256, 512, 1024)}
@@ -117,7 +118,7 @@ class Lpips(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         file = Path(lpips.__file__).parent / "weights/v0.1/alex.pth"
-        heads = torch.load(file, map_location="cpu", weights_only=True)
+        heads = read_checkpoint(file)
         self.scale = lpips.ScalingLayer()
         self.trunk = weights.load("alexnet").features[:12]
         self.heads = nn.ParameterList(heads[f"lin{i}.model.1.weight"].sqrt() for i in range(5))

@@ -22,6 +22,7 @@ from voxelsight.home import weights_file
 from voxelsight.planning.catalogue.metrics import METRICS
 from voxelsight.planning.catalogue.priors import PRIORS
 from voxelsight.schemas.errors import InputError, VoxelsightError
+from voxelsight_models.pretrained.checkpoints import read_checkpoint
 
 State = dict[str, Tensor]
 
@@ -150,10 +151,7 @@ def convert(name: str, file: Path) -> None:
     """Keep the checkpoint in `file` as the weights `name`, if it fits that network exactly."""
     target, source = path(name), sources()[name]
     try:
-        if file.suffix == ".safetensors":
-            state = load_file(file)
-        else:
-            state = torch.load(file, map_location="cpu", weights_only=True)
+        state = load_file(file) if file.suffix == ".safetensors" else read_checkpoint(file)
         network = source.build()
         network.load_state_dict(source.rename(state, network), strict=True)
     except Exception as error:
