@@ -43,7 +43,7 @@ BENCHMARKS = {
     "interfaces": "interfaces:interfaces",
     "polling": "service:polling",
     "upload": "endurance:upload",
-    "faults": "faults:faults",
+    "faults": "endurance:faults",
     "flips": "flips:flips",
 }
 

@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.__main__ import BENCHMARKS
 from docs import generate
 from tests.conftest import needs
 from tests.service.conftest import write_subject
+from voxelsight.planning.catalogue import resolve
 from voxelsight_data.simulation.drawing import draw_stimuli
 
 ROOT = Path(__file__).parents[2]
@@ -51,6 +53,10 @@ def test_the_examples_run(service, subject_file, tmp_path, page, language):
 
 def test_the_options_page_is_current():
     assert generate.PAGE.read_text() == generate.page(), "run python -m docs.generate"
+
+
+def test_every_benchmark_that_is_offered_exists():
+    assert all(callable(resolve(f"benchmarks.{name}")) for name in BENCHMARKS.values())
 
 
 def test_links_lead_somewhere():

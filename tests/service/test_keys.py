@@ -18,7 +18,7 @@ STORED_KEYS = [
     ("reconstruct", "2b9b8290ea035889"),
     ("fit-ridge", "715369aca94af0db"),
     ("reconstruct", "19a45f26fdce4296"),
-    ("report", "90fb01564aaf52e9"),
+    ("report", "5d978c60a17bf6ee"),
     ("train-generator", "439069d18173e71c"),
 ]
 

@@ -8,6 +8,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,6 +21,7 @@ OVERLAP = 12.0  # seconds between trials whose estimated responses can blend
 NEARBY = "training images nearby in time"
 STRETCH_MEAN = "mean training image of that stretch of time"
 SAME_PLACE = "training images at that place in other runs"
+BLENDED = "mean of the training images just before and after"
 JUST_SEEN = "images seen moments from the imagined one"
 Likeness = Callable[[Array], Array]  # from images (n, size, size, 3) to similarities (n, others)
 Guess = dict[int, float]  # the weight of each stimulus in a guess at a test trial's image
@@ -59,6 +61,19 @@ def _around(trials: Trials, order: list[int], train: set[int], reach: int) -> di
 def _within_runs(trials: Trials, train: set[int], reach: int) -> dict[int, Guess]:
     guesses = (_around(trials, run, train, reach) for run in trials.by_run())
     return {row: guess for found in guesses for row, guess in found.items() if guess}
+
+
+def _overlapping(trials: Trials, train: set[int]) -> dict[int, Guess]:
+    """For each other trial, the training stimuli right beside it, if their responses reach it."""
+    guesses: dict[int, Guess] = defaultdict(dict)
+    if trials.onset:
+        for run in trials.by_run():
+            for pair in pairwise(run):
+                for row, other in (pair, pair[::-1]):
+                    is_near = abs(trials.onset[other] - trials.onset[row]) <= OVERLAP
+                    if is_near and other in train and row not in train:
+                        guesses[row][trials.stimulus[other]] = 1.0
+    return guesses
 
 
 def _same_place(trials: Trials, train: set[int], test: set[int]) -> dict[int, Guess]:
@@ -141,10 +156,15 @@ def time_controls(
             rivals = np.where(weights.any(1), used[likeliest], -1)
             controls[name] = TimeControl(weights @ similarity, rivals)
 
-    # Averaging pixels, as ridge does, brings out what a stretch of images only faintly shares.
-    used, weights = _mixtures(_within_runs(trials, known, STRETCH), targets)
-    if len(used):
-        distinct, which = np.unique(weights, axis=0, return_inverse=True)
-        means = np.stack([_blend(images, used, mixture) for mixture in distinct])
-        controls[STRETCH_MEAN] = TimeControl(judge(means)[which], controls[NEARBY].rivals)
+    # Averaging pixels, as ridge does, brings out what a stretch of images only faintly shares, and
+    # gives the very picture of a trial that lies between its neighbours, as in a cross-fade.
+    for name, guesses in (
+        (STRETCH_MEAN, _within_runs(trials, known, STRETCH)),
+        (BLENDED, _overlapping(trials, known)),
+    ):
+        used, weights = _mixtures(guesses, targets)
+        if len(used):
+            distinct, which = np.unique(weights, axis=0, return_inverse=True)
+            means = np.stack([_blend(images, used, mixture) for mixture in distinct])
+            controls[name] = TimeControl(judge(means)[which], controls[NEARBY].rivals)
     return controls

@@ -38,7 +38,7 @@ RESULT_STEPS = {
         group="report",
         concludes="experiment",
         queue="short",
-        version=3,
+        version=4,
         format=2,
     ),
     "compare": Step(
