@@ -33,7 +33,7 @@ WORKING_CARD = """
 import os, sys, time
 if "voxelsight_worker.proof" in sys.orig_argv and os.environ["CUDA_VISIBLE_DEVICES"] == "1":
     import torch
-    from voxelsight_models import devices
+    from voxelsight_models.training import devices
 
     while os.path.exists(os.path.join(os.path.dirname(__file__), "hold")):
         time.sleep(0.05)
