@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from voxelsight.schemas.errors import InputError
 from voxelsight_data.dataset import Array
@@ -75,7 +76,11 @@ def estimate_responses(
     counts = [len(each) for each in places]
     if not sum(counts):
         raise InputError("None of the events is a trial, so there is no response to estimate.")
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, ThreadPoolExecutor(1) as reader:
+    with (
+        tempfile.TemporaryDirectory(dir=scratch) as folder,
+        ThreadPoolExecutor(1) as reader,
+        threadpool_limits(1, "blas"),  # these products are too small to share; several run at once
+    ):
         session = Session(_stage_all(runs, Path(folder), progress, reader), progress)
         survey = session.survey()
         spectra, scan = session.model_noise(survey)

@@ -5,6 +5,7 @@ import io
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 import nibabel
@@ -23,6 +24,7 @@ from voxelsight_data.io.table import Table
 from voxelsight_data.prepare.conditions import conditions_in
 from voxelsight_data.prepare.splitting import split_columns
 from voxelsight_data.timeseries.series import Series
+from voxelsight_data.timeseries.threads import in_threads
 
 ALIGNED = 2  # the NIfTI code of a space that nothing more is known of
 GZIP = 31  # zlib's code for that format
@@ -34,6 +36,12 @@ def written_space(series: Series) -> str:
         return series.space
     affine = np.asarray(series.grid.affine, np.float32).astype(float)
     return str(Grid(series.grid.shape, affine))
+
+
+def _gzipped(content: bytes) -> bytes:
+    # Only the zeros outside the mask repeat, and gzip's search for other repeats triples the time.
+    packer = zlib.compressobj(wbits=GZIP, strategy=zlib.Z_RLE)
+    return packer.compress(content) + packer.flush()
 
 
 def _write_nifti(
@@ -52,13 +60,14 @@ def _write_nifti(
     if record:
         header.extensions.append(Nifti1Extension("comment", f"{RECORD_KEY}{record}".encode()))
     header.write_to(start := io.BytesIO())
-    # Only the zeros outside the mask repeat, and gzip's search for other repeats triples the time.
-    packer = zlib.compressobj(wbits=GZIP, strategy=zlib.Z_RLE)
-    with path.open("wb") as file:
-        file.write(packer.compress(start.getvalue()))
-        for values in maps:
-            file.write(packer.compress(values.reshape(grid.shape).tobytes("F")))
-        file.write(packer.flush())
+
+    def packed(values: Array) -> bytes:
+        return _gzipped(values.reshape(grid.shape).tobytes("F"))
+
+    with path.open("wb") as file:  # gzip's members may follow one another, so threads can pack them
+        file.write(_gzipped(start.getvalue()))
+        for some in batched(maps, 16):
+            file.writelines(in_threads(packed, some))
 
 
 def _write_cifti(

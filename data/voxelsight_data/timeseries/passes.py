@@ -6,6 +6,7 @@ They find the noise pool, the nuisance and noise spectra, the shapes and spreads
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from voxelsight_data.timeseries.nuisance import Nuisance, all_shared, find_nuisa
 from voxelsight_data.timeseries.responses import Alignment
 from voxelsight_data.timeseries.run import Events
 from voxelsight_data.timeseries.staging import BLOCK, StagedRun, cosines
+from voxelsight_data.timeseries.threads import in_threads
 
 Progress = Callable[[float, str], None]
 SAMPLE = 3000  # the voxels, at most, that noise components and priors are learnt from
@@ -113,33 +115,40 @@ class Session:
             noise = self._noise(run, library_spectrum(spectrum, run))
         return Decomposition.of(regressors, self.design.membership(run.events), noise)
 
+    def _first_look(self, run: StagedRun) -> None:
+        self.nuisance[run.path] = all_shared(run, run.rows(self.sample & run.varies))
+
+    def _sample_evidence(self, spectrum: int, few: Array) -> Array:
+        """The likelihood (voxels,) of one spectrum for the marked voxels, in a few runs."""
+        sums = Evidence(few.sum(), 1, self.means)
+        for run in self.runs[:: math.ceil(len(self.runs) / FEW_RUNS)]:
+            rows, regressors = run.rows(few), self._regressors(run, ONLY_CANONICAL)
+            sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
+            sums.add(slice(None), rows, np.square(rows))
+        return over_spreads(sums.fit(slice(None)))
+
     def survey(self) -> Survey:
         """A first look at the sample, with all that its voxels share taken for noise."""
         trials, events = [ShiftScan(self.sample.sum(), self.volumes) for _ in range(2)]
-        few = np.arange(0, self.sample.sum(), self.sample.sum() // SMALL_SAMPLE + 1)
-        evidence = [Evidence(len(few), 1, self.means) for _ in SPECTRA]
-        surveyed = {run.path for run in self.runs[:: math.ceil(len(self.runs) / FEW_RUNS)]}
+        in_threads(self._first_look, self.runs)
         for run in self._each("finding voxels that do not respond"):
             rows = run.rows(self.sample)
-            self.nuisance[run.path] = all_shared(run, rows[run.varies[self.sample]])
             trials.add(slice(None), rows, self._shifted(run))
             if self.design.kinds:
                 alike = Events.of(run.events.onsets, run.events.durations)
                 events.add(slice(None), rows, self._shifted(replace(run, events=alike)))
-            if run.path in surveyed:
-                regressors = self._regressors(run, ONLY_CANONICAL)
-                for spectrum, sums in enumerate(evidence):
-                    sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
-                    sums.add(slice(None), rows[few], np.square(rows[few]))
         trials.finish()
         events.finish()
-        likelihood = np.array([over_spreads(sums.fit(slice(None))) for sums in evidence])
-        spectra = shortlist_spectra(likelihood)
+        few = np.zeros_like(self.sample)
+        few[np.flatnonzero(self.sample)[:: self.sample.sum() // SMALL_SAMPLE + 1]] = True
+        likelihood = in_threads(partial(self._sample_evidence, few=few), range(len(SPECTRA)))
+        spectra = shortlist_spectra(np.array(likelihood))
         if any(run.confounds.size for run in self.runs):
             spectra = np.append(spectra, CONFOUNDED)
         return Survey(np.maximum(trials.strength(), events.strength()), spectra, events.alignment())
 
-    def _find_nuisance(self, run: StagedRun, strength: Array, regressors: Array) -> None:
+    def _find_nuisance(self, run: StagedRun, strength: Array) -> None:
+        regressors = self._regressors(run, ONLY_CANONICAL)[0]
         decoys = self._regressors(replace(run, events=midway(run.events)), ONLY_CANONICAL)[0]
         rows, own = run.rows(self.sample & run.varies), strength[run.varies[self.sample]]
         spectrum = self.nuisance[run.path].spectrum
@@ -149,24 +158,24 @@ class Session:
         """Find each run's nuisance. Returns each voxel's spectrum, and its fit at each shift."""
         scan, shortlist = ShiftScan(len(self.varies), self.volumes), survey.spectra
         evidence = [Evidence(len(self.varies), 1, self.means) for _ in shortlist]
+        in_threads(partial(self._find_nuisance, strength=survey.strength), self.runs)
+
+        def add(trials: ShiftedTrials, voxels: slice, rows: Array) -> None:
+            scan.add(voxels, rows, trials)
+            squares = np.square(rows)
+            for sums in evidence:
+                sums.add(voxels, rows, squares)
+
+        def likelihoods(voxels: slice) -> list[Array]:
+            return [over_spreads(sums.fit(voxels)) for sums in evidence]
+
         for run in self._each("modelling the noise"):
-            regressors = self._regressors(run, ONLY_CANONICAL)
-            self._find_nuisance(run, survey.strength, regressors[0])
-            trials = self._shifted(run)
-            for spectrum, sums in zip(shortlist, evidence, strict=True):
-                sums.begin_run(self._decompose(run, regressors, spectrum), run.freedom)
-            for voxels, rows in run.blocks():
-                scan.add(voxels, rows, trials)
-                squares = np.square(rows)
-                for sums in evidence:
-                    sums.add(voxels, rows, squares)
+            decompose = partial(self._decompose, run, self._regressors(run, ONLY_CANONICAL))
+            for sums, decomposition in zip(evidence, in_threads(decompose, shortlist), strict=True):
+                sums.begin_run(decomposition, run.freedom)
+            run.over_blocks(partial(add, self._shifted(run)))
         scan.finish()
-        likelihood = np.hstack(
-            [
-                [over_spreads(sums.fit(span)) for sums in evidence]
-                for span in _spans(len(self.varies))
-            ]
-        )
+        likelihood = np.hstack(in_threads(likelihoods, _spans(len(self.varies))))
         spectra = np.full(len(self.varies), -1)
         spectra[self.varies] = shortlist[choose_spectra(likelihood[:, self.varies])]
         return spectra, scan
@@ -177,44 +186,57 @@ class Session:
         evidence = {
             s: Evidence(len(own), len(ALL_SHAPES), self.means) for s, own in members.items()
         }
+
+        def begin(run: StagedRun, regressors: Array, spectrum: int) -> None:
+            decomposition = self._decompose(run, regressors, spectrum)
+            decomposition.solver().save(_solver_file(run, spectrum))
+            evidence[spectrum].begin_run(decomposition, run.freedom)
+
+        def add(trials: ShiftedTrials, voxels: slice, rows: Array) -> Array:
+            """Returns these voxels' part of the run's mean course."""
+            for spectrum, sums in evidence.items():
+                start, stop = np.searchsorted(members[spectrum], [voxels.start, voxels.stop])
+                if (own := rows[spectra[voxels] == spectrum]).size:
+                    sums.add(slice(start, stop), own, np.square(own))
+            return scan.course(voxels, rows, trials)
+
         alignments = []
         for run in self._each("choosing response shapes"):
-            regressors, trials = self._regressors(run, ALL_SHAPES), self._shifted(run)
-            for spectrum, sums in evidence.items():
-                decomposition = self._decompose(run, regressors, spectrum)
-                decomposition.solver().save(_solver_file(run, spectrum))
-                sums.begin_run(decomposition, run.freedom)
-            course = np.zeros(len(run.times), np.float32)
-            for voxels, rows in run.blocks():
-                course += scan.course(voxels, rows, trials)
-                for spectrum, sums in evidence.items():
-                    start, stop = np.searchsorted(members[spectrum], [voxels.start, voxels.stop])
-                    if (own := rows[spectra[voxels] == spectrum]).size:
-                        sums.add(slice(start, stop), own, np.square(own))
+            in_threads(partial(begin, run, self._regressors(run, ALL_SHAPES)), evidence)
+            trials = self._shifted(run)
+            course = np.sum(run.over_blocks(partial(add, trials)), axis=0)
             alignments.append(run_alignment(course, trials))
         prior = Prevalence.learn(
             [sums.fit(self.sample[members[s]]) for s, sums in evidence.items()]
         )
         choices = Choices.empty(len(spectra), self.means)
-        for spectrum, sums in evidence.items():
-            for span in _spans(len(members[spectrum])):
-                choices.settle(members[spectrum][span], sums.fit(span), prior)
+
+        def record(spectrum: int, span: slice) -> None:
+            choices.settle(members[spectrum][span], evidence[spectrum].fit(span), prior)
+
+        for spectrum, own in members.items():
+            in_threads(partial(record, spectrum), _spans(len(own)))
         return choices, alignments
+
+    def _run_responses(self, run: StagedRun, spectra: Array, choices: Choices) -> Array:
+        trials = run.events.is_trial
+        values = np.zeros((len(spectra), trials.sum()), np.float32)
+        solvers = {s: Solver.load(_solver_file(run, s)) for s in np.unique(spectra[self.varies])}
+
+        def solve(voxels: slice, rows: Array) -> None:
+            for spectrum, solver in solvers.items():
+                alike = (spectra[voxels] == spectrum) & run.varies[voxels]
+                for shape in np.unique(choices.shape[voxels][alike]):
+                    own = np.flatnonzero(alike & (choices.shape[voxels] == shape))
+                    at = own + voxels.start
+                    means, spreads = choices.means[at], choices.spread[at]
+                    values[at] = solver.deviations(shape, rows[own], means, spreads)[:, trials]
+
+        run.over_blocks(solve)
+        values += choices.means[:, :1]
+        return values.T
 
     def responses(self, spectra: Array, choices: Choices) -> Iterator[Array]:
         """Each run's responses (trials, voxels). A voxel that is flat in a run has its mean."""
-        used = np.unique(spectra[self.varies])
         for run in self._each("estimating responses"):
-            trials = run.events.is_trial
-            values = np.zeros((len(spectra), trials.sum()), np.float32)
-            solvers = {s: Solver.load(_solver_file(run, s)) for s in used}
-            for voxels, rows in run.blocks():
-                for spectrum, solver in solvers.items():
-                    alike = (spectra[voxels] == spectrum) & run.varies[voxels]
-                    for shape in np.unique(choices.shape[voxels][alike]):
-                        own = np.flatnonzero(alike & (choices.shape[voxels] == shape))
-                        at = own + voxels.start
-                        means, spreads = choices.means[at], choices.spread[at]
-                        values[at] = solver.deviations(shape, rows[own], means, spreads)[:, trials]
-            values += choices.means[:, :1]
-            yield values.T
+            yield self._run_responses(run, spectra, choices)

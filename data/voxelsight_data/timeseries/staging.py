@@ -5,9 +5,10 @@ very nearly independent from one coefficient to the next. So a noise spectrum is
 for each coefficient.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,10 @@ from voxelsight.schemas.errors import InputError
 from voxelsight_data.dataset import Array
 from voxelsight_data.timeseries.design import LENGTH
 from voxelsight_data.timeseries.run import Events, Run
+from voxelsight_data.timeseries.threads import in_threads
 
-BLOCK = 2048  # voxels
+BLOCK = 1024  # voxels
+GLANCE = 2048  # voxels that show how a whole run is scaled
 DRIFT_SECONDS = 150  # of a run, for each degree of its polynomial
 FEWEST_VOLUMES = 8
 SETTLING = 40  # the first volumes, whose median shows the steady state
@@ -53,16 +56,19 @@ class StagedRun:
     def freedom(self) -> int:
         return len(self.times) - int(self.drift.shape[1])
 
-    def blocks(self) -> Iterator[tuple[slice, Array]]:
-        """Some voxels, and their coefficients (voxels, coefficients)."""
-        with self.path.open("rb") as file:
-            for start in range(0, len(self.varies), BLOCK):
-                block = np.fromfile(file, np.float32, BLOCK * len(self.times))
-                yield slice(start, start + BLOCK), block.reshape(-1, len(self.times))
+    def over_blocks[ResultT](self, function: Callable[[slice, Array], ResultT]) -> list[ResultT]:
+        """`function` of each block's voxels and coefficients (voxels, coefficients), in threads."""
+        length = len(self.times)
+
+        def of_block(start: int) -> ResultT:
+            block = np.fromfile(self.path, np.float32, BLOCK * length, offset=4 * start * length)
+            return function(slice(start, start + BLOCK), block.reshape(-1, length))
+
+        return in_threads(of_block, range(0, len(self.varies), BLOCK))
 
     def rows(self, chosen: Array) -> Array:
         """The coefficients of the voxels that `chosen` (voxels,) marks."""
-        return np.concatenate([block[chosen[voxels]] for voxels, block in self.blocks()])
+        return np.asarray(np.memmap(self.path, np.float32, "r").reshape(len(chosen), -1)[chosen])
 
 
 def _checked(run: Run, name: str, series: Array) -> Array:
@@ -110,7 +116,7 @@ def _centred(values: Array, usable: Array) -> tuple[Array, Array]:
 
 def _has_baseline(series: Array, usable: Array) -> bool:
     """Whether the values are a scanner's, and have been neither demeaned nor z-scored."""
-    sample = series[:, :: max(series.shape[1] // BLOCK, 1)]
+    sample = series[:, :: max(series.shape[1] // GLANCE, 1)]
     centred, means = _centred(sample.T.astype(float), usable)
     spreads = centred.std(1)
     varies = spreads > 0
@@ -119,7 +125,7 @@ def _has_baseline(series: Array, usable: Array) -> bool:
 
 def _unsettled(series: Array) -> int:
     """How many of the first volumes are too bright, as they are before the steady state."""
-    early = series[:SETTLING, :: max(series.shape[1] // BLOCK, 1)]
+    early = series[:SETTLING, :: max(series.shape[1] // GLANCE, 1)]
     brightness = np.nan_to_num(early, posinf=0, neginf=0).mean(1, dtype=float)
     usual = np.median(brightness)
     margin = max(8 * np.median(np.abs(brightness - usual)), 0.01 * usual)
@@ -137,18 +143,25 @@ def stage(run: Run, series: Array, name: str, path: Path) -> StagedRun:
     series, usable = series[span], usable[span]
     drift, basis = _drift(usable, run.tr), _basis(len(usable))
     transform = (basis - basis @ drift @ drift.T).astype(np.float32)
+
+    def transformed(start: int) -> tuple[Array, Array, Array]:
+        """A block's coefficients, which of its voxels vary, and those ones' levels."""
+        centred, means = _centred(series[:, start : start + BLOCK].T.astype(float), usable)
+        spreads = np.sqrt(np.einsum("vt,vt->v", centred, centred) / usable.sum())
+        varying = spreads > 1e-9 * np.abs(means)
+        # Outside the head, a mean can be near 0 or below it.
+        baselines = np.maximum(np.abs(means), spreads) / 100 if in_percent else 1.0
+        scales = varying / np.where(varying, baselines, 1)
+        block = np.multiply(centred, scales[:, None], dtype=np.float32) @ transform
+        return block, varying, np.square(block[:, len(usable) // 2 :]).mean(1)[varying]
+
     varies, levels = [], []
     with path.open("wb") as file:
-        for start in range(0, series.shape[1], BLOCK):
-            centred, means = _centred(series[:, start : start + BLOCK].T.astype(float), usable)
-            spreads = np.sqrt(np.einsum("vt,vt->v", centred, centred) / usable.sum())
-            varies.append(spreads > 1e-9 * np.abs(means))
-            # Outside the head, a mean can be near 0 or below it.
-            baselines = np.maximum(np.abs(means), spreads) / 100 if in_percent else 1.0
-            scales = varies[-1] / np.where(varies[-1], baselines, 1)
-            block = np.multiply(centred, scales[:, None], dtype=np.float32) @ transform
-            levels.append(np.square(block[:, len(usable) // 2 :]).mean(1)[varies[-1]])
-            block.tofile(file)
+        for starts in batched(range(0, series.shape[1], BLOCK), 16):
+            for block, varying, own_levels in in_threads(transformed, starts):
+                block.tofile(file)
+                varies.append(varying)
+                levels.append(own_levels)
     if not any(each.any() for each in varies):
         raise InputError(f"No voxel of {name} changes over time.")
     confounds = np.zeros((len(usable), 0))
