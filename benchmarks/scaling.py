@@ -12,7 +12,7 @@ from voxelsight.planning.presets import resolve_options
 
 USUAL = {"trials": 1200, "voxels": 4500, "images": 4000, "candidates": 20_000}
 # A training step costs the same whatever the size of the data, so few are taken.
-SHORT = {"generator.steps": 20, "decoder.steps": 20, "hybrid.steps": 4}
+SHORT = {"generator.steps": 20, "decoder.steps": 20, "hybrid.steps": 4, "inversion.steps": 4}
 Costs = dict[str, tuple[float, float]]  # by kind of step: seconds, and GiB at the peak
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from voxelsight_models.methods.hsgan.generator import HsGanGenerator as HsGanGenerator
     from voxelsight_models.methods.hsgan.method import HsGan as HsGan
     from voxelsight_models.methods.hybrid.method import Hybrid as Hybrid
+    from voxelsight_models.methods.inversion import Inversion as Inversion
     from voxelsight_models.methods.ridge import Ridge as Ridge
 
 _MODULES = {
@@ -20,6 +21,7 @@ _MODULES = {
     "HsGan": "methods.hsgan.method",
     "HsGanGenerator": "methods.hsgan.generator",
     "Hybrid": "methods.hybrid.method",
+    "Inversion": "methods.inversion",
     "Ridge": "methods.ridge",
     "evaluate": "evaluation.arrays",
 }

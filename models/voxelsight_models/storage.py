@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -32,6 +33,7 @@ def load_facts(folder: Path) -> dict[str, Any]:
     return facts
 
 
-def load_tensors(folder: Path) -> dict[str, Tensor]:
-    """On the host, by name."""
-    return load_file(folder / "weights.safetensors")
+def load_tensors(folder: Path, device: torch.device | str = "cpu") -> dict[str, Tensor]:
+    """By name."""
+    tensors = load_file(folder / "weights.safetensors")
+    return {name: tensor.to(device) for name, tensor in tensors.items()}

@@ -23,7 +23,7 @@ from voxelsight_models.training.fallbacks import Watch, watching
 from voxelsight_models.training.optimiser_step import COMPILER, GRAPH, Stepper, Training
 
 GIB = 2**30
-SHORT = TINY | {"steps": 6, "hybrid.steps": 2, "refine_steps": 1, "keep": 2}
+SHORT = TINY | {"steps": 6, "hybrid.steps": 2, "inversion.steps": 2, "refine_steps": 1, "keep": 2}
 OTHERWISE = {
     "prior": "generator",
     "source": "classifier",
@@ -55,8 +55,8 @@ def test_every_method_keeps_its_devices_apart_and_its_graphs_off_the_host(
 ):
     with pretend_gpu(monkeypatch, True, memory) as gpu, watching(Watch()) as watch:
         report = read_report(fresh.experiment(subject, [shapes], [], options))
-    assert (report["versions"]["device"], len(report["methods"])) == ("a pretend GPU", 4)
-    assert (gpu.graphs, watch.fallbacks) == (3, {})
+    assert (report["versions"]["device"], len(report["methods"])) == ("a pretend GPU", 5)
+    assert (gpu.graphs, watch.fallbacks) == (2, {})
 
 
 def test_a_small_gpu_without_bf16_trains_in_scaled_fp16(fresh, shapes, monkeypatch):

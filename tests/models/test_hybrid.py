@@ -1,11 +1,10 @@
-"""The hybrid's pictures are nearer to the stimuli than those of the HS-GAN that it starts from."""
+"""Steps toward the expected features bring pictures nearer to the stimuli than they began."""
 
 import pytest
 import torch
 
 from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures, reconstruct, shown
-from voxelsight_models.methods.hybrid import features as hybrid
 from voxelsight_models.pretrained.backbones import feature_distance, resnet
 from voxelsight_models.regression import correlate
 from voxelsight_models.training.compute import best_compute
@@ -18,6 +17,7 @@ OPTIONS = TINY | {
     "generator.perceptual_weight": 0.05,
     "decoder.steps": 40,
     "hybrid.steps": 15,
+    "inversion.steps": 15,
 }
 
 
@@ -35,9 +35,7 @@ def scores(direct):
         with torch.no_grad():
             return float(pixels), float(feature_distance(features(made), features(stimuli)))
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hybrid, "SCHEDULE", hybrid.SCHEDULE.model_copy(update={"steps": 150}))
-        yield score
+    return score
 
 
 def test_the_hybrid_improves_on_hsgan(scores):
@@ -48,3 +46,11 @@ def test_the_hybrid_improves_on_hsgan(scores):
 
 def test_the_expected_features_alone_bring_the_pictures_nearer(scores):
     assert scores("hybrid", {"layout_weight": 0})[1] < 0.95 * scores("hsgan", {})[1]
+
+
+def test_inversion_improves_on_ridge_and_on_the_layout_that_it_starts_from(scores):
+    pixels, distance = scores("inversion", {})
+    ridge_pixels, ridge_distance = scores("ridge", {})
+    _, at_the_start = scores("inversion", {"inversion.rate": 1e-9, "inversion.steps": 1})
+    assert pixels > ridge_pixels
+    assert distance < 0.95 * min(ridge_distance, at_the_start)

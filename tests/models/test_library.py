@@ -12,8 +12,16 @@ from tests.conftest import SMALL_SUBJECT, TINY
 from tests.models.conftest import pictures
 from voxelsight import InputError
 from voxelsight_data.dataset import Dataset
-from voxelsight_models import EncodingModel, GanBvrm, HsGan, HsGanGenerator, Hybrid, Ridge, progress
-from voxelsight_models.methods.hybrid import features
+from voxelsight_models import (
+    EncodingModel,
+    GanBvrm,
+    HsGan,
+    HsGanGenerator,
+    Hybrid,
+    Inversion,
+    Ridge,
+    progress,
+)
 
 NETWORKS = {"size": 32, "steps": 4, "batch": 8, "generator": {"latent": 16, "width": 8}}
 OPTIONS = {
@@ -21,6 +29,7 @@ OPTIONS = {
     HsGan: NETWORKS | {"decoder.hidden": 32},
     GanBvrm: NETWORKS | {"input_size": 32, "candidates": 100},
     Hybrid: NETWORKS | {"input_size": 32, "decoder.hidden": 32},
+    Inversion: {"size": 32, "input_size": 32, "steps": 4, "batch": 8},
 }
 ENCODER = {"input_size": 32}
 
@@ -74,14 +83,16 @@ def extra(shapes):
     return np.load(shapes.path / "images.npy")
 
 
-@pytest.fixture(autouse=True)
-def short_feature_decoder(monkeypatch):
-    monkeypatch.setattr(features, "SCHEDULE", features.SCHEDULE.model_copy(update={"steps": 10}))
-
-
 @pytest.mark.parametrize(
     ("method", "with_extra"),
-    [(Ridge, False), (HsGan, True), (GanBvrm, True), (GanBvrm, False), (Hybrid, True)],
+    [
+        (Ridge, False),
+        (HsGan, True),
+        (GanBvrm, True),
+        (GanBvrm, False),
+        (Hybrid, True),
+        (Inversion, False),
+    ],
 )
 def test_a_seed_gives_the_steps_pictures_and_models_pass_both_ways(
     direct, lab, extra, tmp_path, method, with_extra

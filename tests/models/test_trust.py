@@ -46,7 +46,7 @@ def test_models_depend_on_the_seed_and_never_on_test_trials(subject, tmp_path):
         }
 
     first = trained("first", 0)
-    assert len({kind for kind, _ in first}) == 9
+    assert len({kind for kind, _ in first}) == 10
     assert trained("changed", 0, responses=responses, images=images) == first
     assert (
         trained("reseeded", 1)["train-decoder", "weights.safetensors"]
@@ -111,7 +111,7 @@ def test_the_report_holds_every_control_and_file(report):
             str(n) for n in range(80, 92)
         ]
         assert np.load(report.path / f"{method}.npy").shape == (12, 32, 32, 3)
-    assert len((report.path / "metrics.csv").read_text().splitlines()) == 1 + 4 * 12
+    assert len((report.path / "metrics.csv").read_text().splitlines()) == 1 + 5 * 12
 
 
 def test_names_stay_text_and_missing_weights_are_said(direct, subject, tmp_path):

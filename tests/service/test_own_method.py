@@ -73,7 +73,7 @@ def test_it_gets_the_same_report_and_an_edit_is_never_answered_from_before(
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--method", "nearer"], "Choose from ridge, hsgan, bvrm, hybrid, nearest"),
+        (["--method", "nearer"], "Choose from ridge, hsgan, bvrm, hybrid, inversion, nearest"),
         (["--method", "plain"], "is no subclass of CustomMethod"),
         (
             ["--method", "nearest", "--set", "nearest.neighbors=2"],

@@ -96,7 +96,7 @@ def _experiment_flags(parser: Parser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="such as ridge, hsgan, bvrm or hybrid; default: all",
+        help="such as ridge, inversion, hsgan, bvrm or hybrid; default: all",
     )
     add("--preset", choices=["quick", "standard", "paper"], help="default: the server's")
     add("--prior", metavar="NAME", help=f"what GAN-BVRM searches: {', '.join(PRIORS)}")

@@ -52,6 +52,10 @@ TABLE: dict[str, tuple[Any, Any, Any]] = {
     "hybrid.backbone":         ("resnet18",  "resnet50",  "resnet50"),
     "hybrid.input_size":       (96,          128,         128),
     "hybrid.steps":            (40,          100,         100),
+    "inversion.size":          (96,          224,         224),
+    "inversion.backbone":      ("resnet18",  "resnet50",  "resnet50"),
+    "inversion.input_size":    (96,          128,         128),
+    "inversion.steps":         (24,          60,          60),
     "report.metrics":          ([],          [],          ["lpips", "alexnet"]),
 }  # fmt: skip
 

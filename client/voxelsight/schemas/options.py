@@ -219,20 +219,35 @@ class RankerOptions(Options):
     )
 
 
-class HybridOptions(Options):
-    """Of the hybrid's refinement."""
+class MatchingOptions(Options):
+    """Of gradient steps toward the features and the layout that a response leads us to expect."""
 
     backbone: Backbone = Field("resnet50", description="The network whose features are matched.")
     input_size: Size = 128
     steps: int = Field(100, ge=1, le=10_000, description="Gradient steps for each picture.")
-    step_size: float = Field(0.2, gt=0, description="Adam's rate, in the latents' own spread.")
-    penalty: float = Field(
-        1e-4, ge=0, description="Weight of the squared move from the decoder's answer."
-    )
     layout_weight: float = Field(1.5, ge=0, description="Weight of the expected coarse layout.")
 
     def weights(self) -> set[str]:
         return {self.backbone}
+
+
+class HybridOptions(MatchingOptions):
+    """Of the hybrid's refinement."""
+
+    step_size: float = Field(0.2, gt=0, description="Adam's rate, in the latents' own spread.")
+    penalty: float = Field(
+        1e-4, ge=0, description="Weight of the squared move from the decoder's answer."
+    )
+
+
+class InversionOptions(MatchingOptions):
+    """Of inversion."""
+
+    size: Size = 224
+    rate: float = Field(0.012, gt=0, le=1, description="Adam's rate, where white is 1.")
+    smoothness: float = Field(
+        3.5, ge=0, description="Weight of the differences between neighbouring pixels."
+    )
 
 
 class ReconstructOptions(Options):

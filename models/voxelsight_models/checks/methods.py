@@ -18,6 +18,7 @@ OPTIONS = {
     "decoder.steps": 100,
     "categories.epochs": 5,
     "hybrid.steps": 10,
+    "inversion.steps": 10,
     "report.resamples": 200,
 }
 LEAST_TWO_WAY = 0.7  # chance is a half, with a standard error of 0.05 over these stimuli

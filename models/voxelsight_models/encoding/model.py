@@ -123,7 +123,7 @@ class EncodingModel(Estimator[EncoderOptions, EncoderSummary]):
 
     def read(self, folder: Path) -> None:
         facts, options, compute = load_facts(folder), self.options, self.compute
-        tensors = {name: tensor.to(compute.device) for name, tensor in load_tensors(folder).items()}
+        tensors = load_tensors(folder, compute.device)
         if facts["areas"]:
             self.network = Etecrm(facts["areas"], options.input_size, compute)
         else:

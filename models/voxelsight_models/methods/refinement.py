@@ -7,7 +7,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from voxelsight.schemas.errors import Stopped
+from voxelsight.schemas.options import MatchingOptions
 from voxelsight.schemas.steps import Monitor
+from voxelsight_models.pictures import to_uint8
+from voxelsight_models.reconstruction import Reconstruction, Targets
+from voxelsight_models.training.compute import Compute, in_even_batches
 
 LOSS_SCALE = 256.0  # Adam ignores it, and it keeps fp16 gradients from vanishing
 
@@ -52,3 +56,20 @@ def refine(
         moves.grad.nan_to_num_(0, 0, 0)
         optimiser.step()
     return moves.detach()
+
+
+def draw_in_batches(
+    pictures_of: Callable[[Tensor, Tensor], Tensor],
+    targets: Targets,
+    options: MatchingOptions,
+    compute: Compute,
+    monitor: Monitor,
+) -> Reconstruction:
+    """By a function that refines pictures (n, 3, size, size) for responses and their repeats."""
+    # A backward pass takes several times the memory of a frozen network's forward pass.
+    size = compute.batch(options.input_size) // (4 if compute.cuda else 2)
+    done: list[Tensor] = []
+    for pictures in in_even_batches(pictures_of, size or 1, targets.responses, targets.repeats):
+        done.append(to_uint8(pictures))
+        monitor.progress(sum(map(len, done)) / len(targets.responses), "refining pictures")
+    return Reconstruction(torch.cat(done))

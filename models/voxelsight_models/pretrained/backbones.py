@@ -1,5 +1,7 @@
 """Frozen ImageNet networks as feature extractors. All take (n, 3, height, width) in [0, 1]."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -65,6 +67,25 @@ class ResNet(nn.Module):
         layer1 = self.net.layer1(self.net.maxpool(conv1))
         layer2 = self.net.layer2(layer1)
         return [conv1, layer1, layer2, self.net.layer3(layer2)]
+
+    @contextmanager
+    def damped_branches(self, share: float) -> Iterator[None]:
+        """Within it, only `share` of a gradient passes back through each residual branch.
+
+        The features are the same. Gradients that take the skips depend less on this one network
+        (Wu et al. 2020, "Skip connections matter").
+        """
+
+        def damp(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+            branch = inputs[0].view_as(inputs[0])
+            if branch.requires_grad and torch.is_grad_enabled():
+                branch.register_hook(lambda gradient: share * gradient)
+            return branch
+
+        with ExitStack() as hooks:
+            for block in (*self.net.layer1, *self.net.layer2, *self.net.layer3):
+                hooks.enter_context(block.conv1.register_forward_pre_hook(damp))
+            yield
 
     def semantic(self, pictures: Tensor) -> Tensor:
         """(n, channels): layer4, averaged over the picture."""

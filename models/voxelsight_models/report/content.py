@@ -127,8 +127,8 @@ def _warnings(inputs: ReportInputs, conditions: Conditions) -> list[str]:
     found += inflation_warnings(seen, conditions.findings.values())
     if 0 < (trained := len(inputs.pool.training_stimuli)) < ENCODER_STIMULI:
         found.append(
-            f"With {trained} training stimuli, bvrm and hybrid run only on request: their encoder "
-            f"needs about {ENCODER_STIMULI}."
+            f"With {trained} training stimuli, bvrm, hybrid and inversion run only on request: "
+            f"their encoder needs about {ENCODER_STIMULI}."
         )
     return found + inputs.record.warnings
 

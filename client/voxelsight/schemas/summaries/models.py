@@ -97,7 +97,14 @@ class HybridSummary(VoxelSummary):
 
     images: int = Field(description="Images whose predicted responses it learnt from.")
     copies_left_out: Duplicates
-    curves: Curves
+    curves: Curves = Field({})  # format 1 trained a network
+
+
+class InversionSummary(VoxelSummary):
+    """Of inversion."""
+
+    images: int = Field(description="Training images whose predicted responses it learnt from.")
+    views: int = Field(description="Those, with their mirrored and cropped versions.")
 
 
 class CustomSummary(FitSummary):
