@@ -13,6 +13,7 @@ import pytest
 
 from benchmarks.endurance import upload_with_cuts
 from benchmarks.servers import Service
+from tests.data.scans import Scan
 from voxelsight_api import transfer
 
 TUS = {"Tus-Resumable": "1.0.0"}
@@ -37,7 +38,7 @@ def test_every_route_but_the_health_check_needs_a_token(api):
     assert len(routes(api)) > 45
 
 
-def test_another_project_sees_and_reuses_nothing(service, subject_file):
+def test_another_project_sees_and_reuses_nothing(service, subject_file, tmp_path):
     client = service.client
     dataset = client.dataset(subject_file)
     report = client.wait(client.experiment(dataset, methods=["ridge"], options={"size": 32}))
@@ -50,6 +51,7 @@ def test_another_project_sees_and_reuses_nothing(service, subject_file):
         "files": dataset.inputs["files"][0],
         "uploads": upload,
         "datasets": dataset.id,
+        "estimates": client.betas(Scan.simulate(tmp_path / "study").root).id,
         "image-sets": client.wait(client.submit("draw-images", options={"count": 2})).id,
         "models": report.summary["methods"]["ridge"]["model"],
         "tokens": next(client.items("tokens"))["id"],
