@@ -135,7 +135,7 @@ def fit_feature_decoder(
 ) -> FeatureDecoder:
     """On `images` (images, resolution, resolution, 3) uint8, which hold no test stimulus."""
     compute, count, resolution = encoder.compute, len(images), images.shape[1]
-    predicted = []
+    predicted: list[Tensor] = []
     for pictures in compute.batches(images, resolution):
         monitor.progress(sum(map(len, predicted)) / count / 2, "predicting responses")
         predicted.append(encoder(encoder.appearance(pictures)))
