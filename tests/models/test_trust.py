@@ -178,3 +178,12 @@ def test_miyawakis_file_runs_as_it_is_with_the_methods_that_it_can_support(direc
     summary = direct.experiment(dataset, [], [], TINY).summary
     assert list(summary.methods) == ["ridge", "hsgan"]
     assert "With 8 training stimuli" in summary.warnings[0]
+
+
+def test_a_method_with_larger_pictures_changes_no_others_scores(direct, subject, shapes, report):
+    beside = direct.experiment(
+        subject, [shapes], ["ridge", "inversion"], TINY | {"inversion.size": 64}
+    )
+    found, expected = read_report(beside)["methods"], read_report(report)["methods"]
+    assert np.load(beside.path / "inversion.npy").shape == (12, 64, 64, 3)
+    assert found["ridge"]["per_image"] == expected["ridge"]["per_image"]

@@ -74,7 +74,8 @@ class Assessor:
         liken = partial(likeness_to, compute=self.compute)
         design = ExperimentDesign.of(self.trials, self.images, self.train, targets, liken)
         stimuli = self.images[design.stimuli]
-        resolution = max(method.pictures.shape[1] for method in methods.values())
+        # The smallest, so that a method with larger pictures changes no other's scores.
+        resolution = min(method.pictures.shape[1] for method in methods.values())
         pixel_family = pixels.family(resolution, stimuli.shape[1])
         requested, unavailable = _requested_families(self.options.metrics)
         protocol = Protocol(design, [judge.FAMILY, pixel_family, *requested], self.options)
