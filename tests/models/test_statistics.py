@@ -132,6 +132,7 @@ def test_time_controls_guess_from_neighbours_and_from_the_same_place_in_other_ru
         timing.NEARBY: [15, 16, 17, 19],
         timing.SAME_PLACE: [8, 21],
         timing.STRETCH_MEAN: [15],
+        timing.BLENDED: [18],  # the mean of images 17 and 19
     }
 
 

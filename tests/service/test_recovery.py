@@ -3,11 +3,14 @@ import signal
 
 import psutil
 import pytest
+import redis as redis_py
 
 from benchmarks.endurance import survive
 from benchmarks.servers import Redis, Service, until
 from tests.conftest import SMALL_SUBJECT, needs
 from tests.service.conftest import ENDLESS
+from voxelsight_store.broker.queue import TASK, make_celery
+from voxelsight_store.settings import Settings
 
 
 def train(client, **options):
@@ -93,8 +96,19 @@ def test_a_job_that_redis_delivers_again_runs_once(postgres, tmp_path):
         service.add_worker()
         job = train(service.client)
         until(lambda: service.client.job(job).message == "training the generator")
-        service.add_worker()  # a worker that starts looks for overdue messages
-        until(lambda: "Woken with no job to take" in service.log.read_text())
+        broker = redis_py.Redis.from_url(redis.url)
+        assert broker.hlen("unacked") == 1
+        service.add_worker()  # a worker that starts puts overdue messages back in their queue
+        until(lambda: not broker.hlen("unacked"))
+
+        # The sweeper may drop that message as a spare before a worker sees it, so send more.
+        celery = make_celery(Settings(broker_url=redis.url))
+
+        def woken():
+            celery.send_task(TASK, queue="long")
+            return "Woken with no job to take" in service.log.read_text()
+
+        until(woken)
         assert (service.client.job(job).state, service.client.job(job).attempt) == ("running", 1)
 
 
