@@ -19,7 +19,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from voxelsight.http.downloads import repr_digest
+from voxelsight.schemas.digests import repr_digest
 from voxelsight_api.problems import problem
 from voxelsight_store.blobs import checksums
 from voxelsight_store.blobs.checksums import Damaged, StoredFile

@@ -1,6 +1,5 @@
 """Fetching what the server holds, checked against its checksums."""
 
-import base64
 import hashlib
 import io
 import secrets
@@ -12,14 +11,10 @@ from typing import BinaryIO
 
 from voxelsight.http.connection import Connection
 from voxelsight.schemas import model_export
+from voxelsight.schemas.digests import repr_digest
 from voxelsight.schemas.errors import InputError, VoxelsightError
 
 TRIES = 3  # the server checks what it sends, so a mismatch here arose on the way
-
-
-def repr_digest(sha256: bytes) -> str:
-    """A checksum as the `Repr-Digest` header of RFC 9530 gives it."""
-    return f"sha-256=:{base64.b64encode(sha256).decode()}:"
 
 
 def _copy(connection: Connection, route: str, file: BinaryIO) -> str:

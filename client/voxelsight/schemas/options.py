@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from voxelsight.planning.catalogue.metrics import METRICS
 from voxelsight.planning.catalogue.priors import PRIORS
+from voxelsight.schemas.base import Schema
 
 
 def _split_commas(value: object) -> object:
@@ -30,7 +31,7 @@ else:
     PriorName, MetricName = Literal[(*PRIORS, "auto")], Literal[tuple(METRICS)]
 
 
-class Options(BaseModel):
+class Options(Schema):
     """A request's values: checked, frozen, and with no unknown names."""
 
     model_config = ConfigDict(

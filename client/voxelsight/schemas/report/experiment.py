@@ -1,7 +1,8 @@
 """The report on one experiment: each method's findings, and all that is needed to repeat them."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from voxelsight.schemas.base import Schema
 from voxelsight.schemas.report import omitted_if_none
 from voxelsight.schemas.report.findings import (
     ConditionFindings,
@@ -14,7 +15,7 @@ from voxelsight.schemas.summaries.data import DatasetSummary
 from voxelsight.schemas.summaries.results import StepRecord
 
 
-class TargetRecord(BaseModel):
+class TargetRecord(Schema):
     """What one picture is of: a trial, or the repeats of a stimulus in one condition."""
 
     name: str = Field(description="That of its PNG file.")
@@ -41,7 +42,7 @@ class DetailedTarget(TargetRecord):
     decoded_category: str | None = omitted_if_none("The category decoded from its response.")
 
 
-class MethodOutput(BaseModel):
+class MethodOutput(Schema):
     """Where a method's pictures came from."""
 
     model: str | None = Field(description="The model's id. Null for pictures made elsewhere.")
@@ -70,7 +71,7 @@ class DatasetRecord(DatasetSummary):
     key: str = Field(description="The hash of its files and options.")
 
 
-class SelectionRecord(BaseModel):
+class SelectionRecord(Schema):
     """The part of the dataset that was used, besides its split."""
 
     regions: list[str] = Field(description="Those whose voxels were used. Empty for every voxel.")
@@ -78,7 +79,7 @@ class SelectionRecord(BaseModel):
     shuffle: bool = Field(description="Training responses were paired with the wrong images.")
 
 
-class SplitRecord(BaseModel):
+class SplitRecord(Schema):
     """The trials of each kind, as rows of your table from 0."""
 
     train: list[int] = Field(description="Those that models were fitted to.")
@@ -86,7 +87,7 @@ class SplitRecord(BaseModel):
     test: list[int] = Field(description="Those that were reconstructed.")
 
 
-class RegionReliability(BaseModel):
+class RegionReliability(Schema):
     """Medians over the voxels of one region."""
 
     voxels: int = Field(description="How many it has.")
@@ -94,7 +95,7 @@ class RegionReliability(BaseModel):
     noise_ceiling: float = Field(description="The highest r that an encoder could reach on means.")
 
 
-class VoxelReliability(BaseModel):
+class VoxelReliability(Schema):
     """How repeatable the responses are: the test trials', or else the training trials'."""
 
     condition: str = Field(description="The one whose repeats were counted.")
@@ -104,7 +105,7 @@ class VoxelReliability(BaseModel):
     regions: dict[str, RegionReliability] = Field(description="By name.")
 
 
-class Versions(BaseModel):
+class Versions(Schema):
     """The software and the hardware that made the report."""
 
     voxelsight: str = Field(description="Its version.")

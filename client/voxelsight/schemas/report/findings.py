@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from voxelsight.schemas.base import Schema
 from voxelsight.schemas.report import omitted_if_none
 
 HEADLINE = "judged_two_way"
@@ -18,7 +19,7 @@ Outcome = Literal[
 ]
 
 
-class Estimate(BaseModel):
+class Estimate(Schema):
     """A mean over stimuli, and its 95 % interval."""
 
     mean: float = Field(description="Each stimulus counts once, however many pictures it has.")
@@ -33,7 +34,7 @@ PerImage = Annotated[
 ]
 
 
-class MetricDescription(BaseModel):
+class MetricDescription(Schema):
     """What a metric is, and how to read it."""
 
     label: str = Field(description="Its name in tables.")
@@ -42,7 +43,7 @@ class MetricDescription(BaseModel):
     lower_is_better: bool | None = omitted_if_none("Release 0.1 did not record it.")
 
 
-class Verdict(BaseModel):
+class Verdict(Schema):
     """Whether pictures show nothing, coarse properties alone, or the particular image."""
 
     verdict: Outcome = Field(description="Only the first means that they show the image.")
@@ -53,7 +54,7 @@ class Verdict(BaseModel):
     p_any: float | None = Field(None, description="Against showing no more than the time.")
 
 
-class Rivalry(BaseModel):
+class Rivalry(Schema):
     """A method beside a rival. A lead is clear where its interval excludes 0."""
 
     leads: list[str] = Field(description="The metrics on which the method is clearly better.")
@@ -62,7 +63,7 @@ class Rivalry(BaseModel):
     sentence: str = Field(description="The leads and trails in words.")
 
 
-class CandidateScores(BaseModel):
+class CandidateScores(Schema):
     """MSE and SSIM of the candidates that a method ranked highest."""
 
     kept: int = Field(description="Candidates for each target.")
@@ -94,14 +95,14 @@ class MethodFindings(Verdict):
     )
 
 
-class TimeControlScore(BaseModel):
+class TimeControlScore(Schema):
     """How well the time of a trial alone identifies its image."""
 
     judged_two_way: Estimate | None = Field(description="The score of that guess.")
     above_chance: bool = Field(description="If so, a method must also beat the guess.")
 
 
-class SharedFindings(BaseModel):
+class SharedFindings(Schema):
     """What holds for all methods alike."""
 
     metrics: dict[str, MetricDescription] = Field(description="The metrics that were computed.")

@@ -1,12 +1,13 @@
 """A study's comparison of experiments."""
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from voxelsight.schemas.base import Schema
 from voxelsight.schemas.report import omitted_if_none
 from voxelsight.schemas.report.findings import Estimates, MetricDescription
 
 
-class StudyRow(BaseModel):
+class StudyRow(Schema):
     """One method on one subject and condition, pooled over folds and averaged over seeds."""
 
     subject: str = Field(description="As the study names it.")
@@ -21,7 +22,7 @@ class StudyRow(BaseModel):
     failed: int = Field(0, description="Its experiments that gave no report.")
 
 
-class StudyExperiment(BaseModel):
+class StudyExperiment(Schema):
     """One seed and fold of one subject and condition."""
 
     subject: str = Field(description="As the study names it.")
@@ -31,7 +32,7 @@ class StudyExperiment(BaseModel):
     cause: str | None = omitted_if_none("Why it gave no report, if it gave none.")
 
 
-class StudyReport(BaseModel):
+class StudyReport(Schema):
     """A study's report.json."""
 
     format: int = Field(description="The version of this layout.")

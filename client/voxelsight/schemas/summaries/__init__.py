@@ -5,7 +5,9 @@ import math
 from copy import deepcopy
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
+
+from voxelsight.schemas.base import Schema
 
 
 def _put_nan(stored: Any, location: tuple[Any, ...]) -> None:
@@ -18,7 +20,7 @@ def _put_nan(stored: Any, location: tuple[Any, ...]) -> None:
             stored = stored[key]
 
 
-class StepSummary(BaseModel):
+class StepSummary(Schema):
     """What every step's summary has."""
 
     format: int = Field(1, description="The layout of the step's files and of this summary.")

@@ -1,7 +1,8 @@
 """The summaries of datasets and image sets."""
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from voxelsight.schemas.base import Schema
 from voxelsight.schemas.summaries import StepSummary
 from voxelsight.schemas.summaries.quality import ResponseQuality
 
@@ -10,7 +11,7 @@ def _is_absent(value: object) -> bool:
     return value is None
 
 
-class FileRecord(BaseModel):
+class FileRecord(Schema):
     """One of the files that an import was given."""
 
     name: str = Field(description="As it was uploaded.")

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from voxelsight.schemas.base import Schema
 from voxelsight.schemas.summaries import StepSummary
 
 Curves = Annotated[
@@ -49,7 +50,7 @@ class DecoderSummary(FitSummary):
     curves: Curves
 
 
-class RegionAccuracy(BaseModel):
+class RegionAccuracy(Schema):
     """How well an encoding model predicts one region."""
 
     voxels: int

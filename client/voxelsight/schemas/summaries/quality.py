@@ -1,13 +1,14 @@
 """How far to trust responses that were estimated from runs."""
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from voxelsight.schemas.base import Schema
 from voxelsight.schemas.wording import counted
 
 MOVED = 0.5  # mm of framewise displacement above which a volume counts as moved
 
 
-class Spread(BaseModel):
+class Spread(Schema):
     """A figure's 5th, 50th and 95th percentile over voxels."""
 
     low: float
@@ -15,7 +16,7 @@ class Spread(BaseModel):
     high: float
 
 
-class Motion(BaseModel):
+class Motion(Schema):
     """A run's framewise displacement, in mm."""
 
     mean: float
@@ -23,7 +24,7 @@ class Motion(BaseModel):
     moved_volumes: int = Field(description=f"Those above {MOVED} mm.")
 
 
-class RunQuality(BaseModel):
+class RunQuality(Schema):
     """One run, as it was understood."""
 
     name: str = Field(description="What tells it from the other runs.")
@@ -38,14 +39,14 @@ class RunQuality(BaseModel):
     shift: float | None = Field(description="Seconds to add to its onsets, if they seem off.")
 
 
-class Reliability(BaseModel):
+class Reliability(Schema):
     """How alike a voxel's responses are to two showings of one stimulus in different runs."""
 
     stimuli: int
     r: Spread
 
 
-class ResponseQuality(BaseModel):
+class ResponseQuality(Schema):
     """Of one estimate. Only its reliability depends on which stimulus a trial showed."""
 
     units: str

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import (
-    BaseModel,
     ConfigDict,
     Field,
     SerializeAsAny,
@@ -14,6 +13,7 @@ from pydantic import (
 )
 
 from voxelsight.planning.catalogue import resolve
+from voxelsight.schemas.base import Schema
 from voxelsight.schemas.options import Options
 from voxelsight.schemas.report import omitted_if_none
 from voxelsight.schemas.report.findings import Estimates
@@ -23,7 +23,7 @@ from voxelsight.schemas.summaries import StepSummary
 ANY_OBJECT = WithJsonSchema({"type": "object"})
 
 
-class StepRecord(BaseModel):
+class StepRecord(Schema):
     """One of the steps that made a model."""
 
     id: str = Field(description="Of its job.")
@@ -66,7 +66,7 @@ class ReconstructionSummary(StepSummary):
     steps: list[StepRecord] = Field(description="Those behind the model, with its own last.")
 
 
-class FindingsBrief(BaseModel):
+class FindingsBrief(Schema):
     """A method's verdict and scores on one condition."""
 
     verdict: str = Field(description="Whether its pictures show the particular image.")
@@ -78,7 +78,7 @@ class FindingsBrief(BaseModel):
     against_ridge: str | None = omitted_if_none("Where it leads and trails ridge, in words.")
 
 
-class OutputBrief(BaseModel):
+class OutputBrief(Schema):
     """Where a method's pictures came from."""
 
     model: str | None = Field(description="The model's id. Null for pictures made elsewhere.")
