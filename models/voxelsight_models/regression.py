@@ -4,7 +4,7 @@ from functools import reduce
 
 import torch
 from torch import Tensor
-from torch.linalg import multi_dot
+from torch.linalg import multi_dot, vector_norm
 
 
 def correlate(first: Tensor, second: Tensor, dim: int = 0) -> Tensor:
@@ -38,6 +38,12 @@ class RidgePath:
         self.spare = samples - 1 - len(self.values)  # directions that no feature reaches
         self.alphas = scale * torch.logspace(-2, 4, 25, device=features.device)
 
+    def leading_axes(self, count: int) -> Tensor:
+        """(features, axes): the unit vectors of V with the largest values, at most `count`."""
+        kept = (self.values > 1e-6 * self.values[-1]).nonzero()[-count:, 0]
+        *others, last = self.axes
+        return reduce(torch.matmul, [*others, last[:, kept]]) / self.values[kept].sqrt()
+
     def weights(self, coefficients: Tensor) -> Tensor:
         """(features, targets), of coefficients (components, targets)."""
         return multi_dot([*self.axes, coefficients])
@@ -67,10 +73,24 @@ class RidgePath:
         variance, power = self.values + alphas, rotated.square()  # (alphas, components)
         misfit = variance.reciprocal() @ power
         if self.spare:
-            misfit += (targets.square().sum(0) - power.sum(0)).clamp_min(0) / alphas
+            misfit += (vector_norm(targets, dim=0) ** 2 - power.sum(0)).clamp_min(0) / alphas
         volume = variance.log().sum(1, True) + self.spare * alphas.log()
         best, which = (-((len(targets) - 1) * misfit.clamp_min(1e-30).log() + volume) / 2).max(0)
-        return rotated.div_(variance.T[:, which]), best
+        return rotated.div_(self.values[:, None] + self.alphas[which]), best
+
+
+def singular_directions(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Of (samples, width): all singular values, and the first `count` directions (count, width).
+
+    A wide matrix is first reduced to a square one, which is several times as quick as its SVD.
+    """
+    if values.shape[1] <= 2 * len(values):
+        _, singular, directions = torch.linalg.svd(values, full_matrices=False)
+        return singular, directions[:count]
+    parts = (part.double() for part in values.split(len(values), 1))
+    power, vectors = torch.linalg.eigh(sum(part @ part.T for part in parts))
+    singular = power.flip(0).clamp_min(0).sqrt().to(values.dtype)
+    return singular, torch.linalg.qr(values.T @ vectors.flip(1)[:, :count].to(values.dtype)).Q.T
 
 
 def principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:

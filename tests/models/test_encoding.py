@@ -8,6 +8,7 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge, RidgeCV
 
+from voxelsight.schemas.steps import Monitor
 from voxelsight_models.encoding import ridge
 from voxelsight_models.encoding.noise import (
     SHRINKAGE,
@@ -15,7 +16,7 @@ from voxelsight_models.encoding.noise import (
     uniform_noise,
     whitened_noise,
 )
-from voxelsight_models.regression import RidgePath
+from voxelsight_models.regression import RidgePath, correlate, singular_directions
 
 
 def log_evidence(features, target, alpha):
@@ -63,7 +64,6 @@ def test_each_voxel_gets_the_penalty_that_is_likeliest_for_it(features):
 
 
 def test_the_encoder_averages_its_windows_by_their_evidence(monkeypatch):
-    monkeypatch.setattr(ridge, "CHANNELS", 2)
     monkeypatch.setattr(ridge, "WINDOWS", ((1, 0.5, 0.14), (2, 0.15, 0.1)))
     rng = np.random.default_rng(0)
     maps = rng.normal(size=(30, ridge.CELLS**2, 2)).astype(np.float32)
@@ -79,14 +79,46 @@ def test_the_encoder_averages_its_windows_by_their_evidence(monkeypatch):
         each = [window @ fit.coef_ for window, fit in zip(windows, fits, strict=True)]
         return softmax(np.array(evidence) / ridge.TEMPERATURE) @ each
 
-    weights, held_out = ridge.fit_windows(
-        torch.tensor(features), torch.tensor(responses), lambda fraction: None
+    fit = ridge.WindowedRidge(torch.tensor(features), torch.tensor(responses), Monitor())
+    weights, held_out = fit.weights(torch.arange(2), lambda own: own), fit.held_out
+    np.testing.assert_allclose(
+        fit.fitted, (features - features.mean(0)) @ weights.numpy(), atol=1e-3
     )
     for voxel in range(2):
         np.testing.assert_allclose(weights[:, voxel], reference(slice(None), voxel), atol=1e-3)
         # The first fold holds out six stimuli.
         expected = (features - features.mean(0))[:6] @ reference(slice(6, None), voxel)
         np.testing.assert_allclose(held_out[:6, voxel], expected, atol=1e-3)
+
+
+def test_leaving_out_a_windows_weak_axes_costs_next_to_no_accuracy(monkeypatch):
+    monkeypatch.setattr(ridge, "WINDOWS", ridge.WINDOWS[:1])
+    torch.manual_seed(0)
+    features = (torch.randn(600, ridge.CELLS**2, 16) / torch.arange(1, 17) ** 2).flatten(1)
+    (modes,) = ridge.windows(torch.device("cpu"))
+    signal = features @ (modes @ torch.randn(modes.shape[1], 16 * 20)).view(-1, 20)
+    responses = signal + signal.std() * torch.randn(600, 20)
+
+    def accuracy(axes):
+        monkeypatch.setattr(ridge, "FEWEST_AXES", axes)
+        fit = ridge.WindowedRidge(features[:400], responses[:400], Monitor())
+        assert fit.windows[0].scores.shape[1] == axes
+        predicted = features[400:] @ fit.weights(torch.arange(20), lambda own: own)
+        return float(correlate(predicted, signal[400:]).mean())
+
+    assert accuracy(100) > accuracy(300) - 0.005 > 0.85
+
+
+def test_the_directions_of_a_wide_matrix_are_those_of_its_svd():
+    values = torch.randn(20, 90, generator=torch.Generator().manual_seed(0))
+    values -= values.mean(0)  # so that its last direction is arbitrary
+    singular, directions = singular_directions(values, 20)
+    _, expected, their_directions = np.linalg.svd(values.numpy(), full_matrices=False)
+    np.testing.assert_allclose(singular, expected, atol=1e-3)
+    np.testing.assert_allclose(
+        abs(directions.numpy() @ their_directions.T)[:19, :19], np.eye(19), atol=1e-3
+    )
+    np.testing.assert_allclose(directions @ directions.T, np.eye(20), atol=1e-4)
 
 
 class Cortex:

@@ -130,13 +130,13 @@ def test_a_card_that_fails_its_proof_is_not_chosen(monkeypatch, caplog):
 def test_a_full_gpu_fits_the_encoder_in_pieces_of_voxels_to_the_same_result(
     subject, monkeypatch, tmp_path
 ):
-    def counted(features, responses, progress):
-        pieces.append(responses.shape[1])
-        return fit_windows(features, responses, progress)
+    def counted(fold, responses):
+        pieces.add(responses.shape[1])
+        return predict(fold, responses)
 
-    pieces, fit_windows, readouts = [], ridge.fit_windows, []
-    monkeypatch.setattr(ridge, "fit_windows", counted)
-    monkeypatch.setattr(ridge, "VOXELS", 16)
+    pieces, predict, readouts = set(), ridge.Fold.predict, []
+    monkeypatch.setattr(ridge.Fold, "predict", counted)
+    monkeypatch.setattr(ridge, "VOXELS", 140)
     monkeypatch.setattr(ridge, "WINDOWS", ridge.WINDOWS[:2])
     options = {"backbone": "resnet18", "input_size": 32, "evaluator": "mse"}
     for batch_halvings in (0, 1):
@@ -146,14 +146,8 @@ def test_a_full_gpu_fits_the_encoder_in_pieces_of_voxels_to_the_same_result(
             patch.setattr(ridge, "BATCH_HALVINGS", batch_halvings)
             fitted = direct.step("fit-encoder", options, dataset=[subject])
         readouts.append(load_tensors(fitted.path)["weight"])
-    assert pieces == [140, 70, 70]
+    assert pieces == {140, 70}
     assert (readouts[0] - readouts[1]).norm() < 1e-3 * readouts[0].norm()
-
-
-def test_the_encoders_pieces_fit_the_memory_that_is_free(monkeypatch):
-    with pretend_gpu(monkeypatch, True, 8 * GIB):
-        size = ridge.voxels_at_once(1200, 200_000, best_compute())
-    assert GIB < size * 64 * 1024 < 4 * GIB
 
 
 def test_biggans_kernel_compiles_within_a_consumer_gpus_shared_memory(monkeypatch, tmp_path):

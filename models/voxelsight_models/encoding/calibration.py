@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from scipy.stats import norm
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,7 +14,6 @@ from voxelsight_models.encoding.noise import NoiseModel, uniform_noise, whitened
 from voxelsight_models.regression import correlate
 
 AUTO_THRESHOLD = {"mse": 0.27, "whitened": 0.1}
-ROWS = 1024  # of the readout that are projected at once
 
 
 @dataclass(frozen=True)
@@ -74,13 +72,13 @@ def calibrate(fit: FittedNetwork, options: EncoderOptions) -> Calibrated:
     if options.evaluator == "mse":
         noise = uniform_noise(fit.covered[kept])
     else:
+        residuals = responses.sub_(predicted.mul_(scale)).sub_(bias)  # in place: they are large
+        del predicted
+        fitted = fit.fitted.predicted[:, kept].mul_(scale)
         noise = whitened_noise(
-            fit.covered[kept],
-            predicted=scale * fit.fitted.predicted[:, kept],
-            residuals=responses - (scale * predicted + bias),
-            repeats=chosen.pairs.repeats,
-            model_error=options.model_error,
+            fit.covered[kept], fitted, residuals, chosen.pairs.repeats, options.model_error
         )
-    blocks = zip(*(piece.split(ROWS) for piece in fit.readout), strict=True)
-    weight = torch.cat([noise.project(torch.cat(rows, 1)[:, kept] * scale) for rows in blocks])
-    return Calibrated(weight, noise.project(bias), noise, threshold, held_out_r)
+        del fitted, residuals, responses
+    weight = fit.readout(kept, lambda weights: noise.project(weights * scale))
+    bias = noise.project(bias) - fit.centre @ weight
+    return Calibrated(weight, bias, noise, threshold, held_out_r)

@@ -1,5 +1,6 @@
 """Fitting either kind of encoding network to a subject's training trials."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -7,7 +8,9 @@ from torch import Tensor
 
 from voxelsight.schemas.options import EncoderOptions
 from voxelsight.schemas.steps import Monitor
-from voxelsight_models.encoding import etecrm, ridge
+from voxelsight_models.encoding import etecrm
+from voxelsight_models.encoding.features import FrozenFeatures
+from voxelsight_models.encoding.ridge import Projection, WindowedRidge
 from voxelsight_models.training.compute import Compute
 from voxelsight_models.training.footprint import Budget
 from voxelsight_models.training.loop import Curves, train
@@ -28,8 +31,10 @@ class Predictions:
 class FittedNetwork:
     """A fitted network. The tensors grow with the voxels, so they are on the host."""
 
-    network: ridge.FrozenFeatures | etecrm.Etecrm
-    readout: list[Tensor]  # (the network's outputs, covered), in pieces of voxels
+    network: FrozenFeatures | etecrm.Etecrm
+    # For some of the covered voxels and a projection of those, weights (outputs, components).
+    readout: Callable[[Tensor, Projection], Tensor]
+    centre: Tensor  # (outputs,), at which its predictions are zero
     covered: Tensor  # the voxels that it predicts
     fitted: Predictions  # for stimuli that it was fitted to
     held_out: Predictions  # for stimuli that it was not
@@ -42,17 +47,16 @@ def fit_ridge(
     """Ridge on frozen features. Held-out predictions come from cross-validation."""
     pairs = data.pairs.averaged()
     images = data.images(pairs, options.input_size)
-    network = compute.place(ridge.FrozenFeatures(options, compute))
-    network.fit(images)
-    features = compute.map(network, images, options.input_size)
-    size = ridge.voxels_at_once(len(features), data.voxels, compute)
-    readout, fitted, held_out = ridge.fit_in_pieces(features, pairs.responses, size, monitor)
+    network = compute.place(FrozenFeatures(options, compute))
+    features = network.fit(images)
+    ridge = WindowedRidge(features, pairs.responses, monitor)
     return FittedNetwork(
         network,
-        readout,
+        ridge.weights,
+        centre=features.mean(0).cpu(),
         covered=torch.arange(data.voxels),
-        fitted=Predictions(fitted, pairs),
-        held_out=Predictions(held_out, pairs[: len(held_out)]),
+        fitted=Predictions(ridge.fitted, pairs),
+        held_out=Predictions(ridge.held_out, pairs[: len(ridge.held_out)]),
     )
 
 
@@ -89,8 +93,9 @@ def fit_etecrm(
     curves = train(budget.check_batches(training), compute, monitor, seed)
     return FittedNetwork(
         network,
-        [torch.eye(len(covered))],
-        covered,
+        readout=lambda voxels, project: project(torch.eye(len(covered))[:, voxels]),
+        centre=torch.zeros(len(covered)),
+        covered=covered,
         fitted=Predictions(compute.map(network, images, resolution).cpu(), pairs),
         held_out=Predictions(compute.map(network, held_images, resolution).cpu(), held_pairs),
         curves=curves,

@@ -15,14 +15,15 @@ from voxelsight_data.dataset import Array
 from voxelsight_models.encoding.appearance import Appearance
 from voxelsight_models.encoding.calibration import calibrate
 from voxelsight_models.encoding.etecrm import Etecrm
+from voxelsight_models.encoding.features import FrozenFeatures
 from voxelsight_models.encoding.fitting import fit_etecrm, fit_ridge
 from voxelsight_models.encoding.noise import NoiseModel, distances
-from voxelsight_models.encoding.ridge import FrozenFeatures
 from voxelsight_models.library.arguments import FilePath
 from voxelsight_models.library.estimator import Estimator
 from voxelsight_models.library.images import Images
 from voxelsight_models.library.isolation import isolated
 from voxelsight_models.pictures import resize
+from voxelsight_models.pretrained.backbones import resnet
 from voxelsight_models.reconstruction import Details, TestTrials
 from voxelsight_models.report.wording import NETWORKS, Description, length, unlike_the_paper
 from voxelsight_models.storage import load_facts, load_tensors, save_model
@@ -84,6 +85,16 @@ class EncodingModel(Estimator[EncoderOptions, EncoderSummary]):
     def __call__(self, pictures: Tensor) -> Tensor:
         """(n, components), of pictures (n, 3, height, width) that have the stimuli's appearance."""
         return self.network(resize(pictures, self.options.input_size)) @ self.weight + self.bias
+
+    def with_feature_maps(
+        self, pictures: Tensor, backbone: str, resolution: int
+    ) -> tuple[Tensor, list[Tensor]]:
+        """What calling it gives, and a ResNet's feature maps, from one pass if it reads those."""
+        feature_maps = resnet(backbone, self.compute)(resize(pictures, resolution))
+        is_same = (backbone, resolution) == (self.options.backbone, self.options.input_size)
+        if is_same and isinstance(self.network, FrozenFeatures):
+            return self.network.of_maps(feature_maps) @ self.weight + self.bias, feature_maps
+        return self(pictures), feature_maps
 
     def predict(self, images: Images | FilePath) -> Array:
         """Responses (images, voxels) in the units of training, to (images, height, width[, 3]).

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from voxelsight_models.regression import singular_directions
+
 SHRINKAGE = 0.3  # of the residuals' correlations, toward none
 MAX_COMPONENTS = 512
 MAX_SAMPLE = 4000  # stimuli that the components are found from
@@ -72,22 +74,22 @@ class Whitening:
         """From held-out residuals (stimuli, voxels)."""
         stimuli, voxels = residuals.shape
         spread = residuals.std(0).clamp_min(1e-3)
-        standardised = residuals / spread / stimuli**0.5
-        _, singular, directions = torch.linalg.svd(standardised, full_matrices=False)
+        standardised = residuals / (spread * stimuli**0.5)
+        singular, directions = singular_directions(standardised, min(stimuli, voxels) // 2)
         values = singular.square()
         # Below the Marchenko-Pastur edge, a sample's eigenvalues cannot be told from one another.
         edge = (1 + (voxels / stimuli) ** 0.5) ** 2
         rank, rest = 0, values.sum() / voxels
-        while rank < min(stimuli, voxels) // 2 and values[rank] > rest * edge:
+        while rank < len(directions) and values[rank] > rest * edge:
             rank += 1
             rest = values[rank:].sum() / (voxels - rank)
         variances = (1 - SHRINKAGE) * torch.cat([values[:rank], rest[None]]) + SHRINKAGE
-        return cls(spread, directions[:rank], variances.rsqrt())
+        return cls(spread, directions[:rank].clone(), variances.rsqrt())
 
     def __call__(self, values: Tensor) -> Tensor:
         """(n, voxels), of values that are divided by `spread` already."""
         along_shared = values @ self.shared.T * (self.gains[:-1] - self.gains[-1])
-        return self.gains[-1] * values + along_shared @ self.shared
+        return (along_shared @ self.shared).addcmul_(values, self.gains[-1])
 
     def inverse(self) -> "Whitening":
         """The map that undoes this one."""
@@ -102,9 +104,8 @@ def whitened_noise(
     The components are the principal axes of the whitened predictions.
     """
     whiten, sample = Whitening.fit(residuals), predicted[:: 1 + len(predicted) // MAX_SAMPLE]
-    signal = whiten((sample - sample.mean(0)) / whiten.spread) / len(sample) ** 0.5
-    _, singular, directions = torch.linalg.svd(signal, full_matrices=False)
-    axes = directions[:MAX_COMPONENTS]
+    signal = whiten((sample - sample.mean(0)).div_(whiten.spread * len(sample) ** 0.5))
+    singular, axes = singular_directions(signal, MAX_COMPONENTS)
     # A fitted encoder errs most along the directions in which it predicts most.
     error = model_error * singular[:MAX_COMPONENTS].square()
     return NoiseModel(

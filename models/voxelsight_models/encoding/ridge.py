@@ -4,65 +4,22 @@ from collections.abc import Callable, Iterator
 from itertools import product
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from voxelsight.schemas.options import EncoderOptions
 from voxelsight.schemas.steps import Monitor
-from voxelsight_models.pretrained.backbones import MAP_CHANNELS, resnet
+from voxelsight_models.encoding.features import CELLS
 from voxelsight_models.regression import RidgePath
-from voxelsight_models.training.compute import BATCH_HALVINGS, Compute
+from voxelsight_models.training.compute import BATCH_HALVINGS
 
-CELLS = 8
-CHANNELS = 256
 FOLDS = 5
-VOXELS = 384  # whose weights are spread over the cells at once
-WORKING_COPIES = 8  # of a voxel's responses, which a window's fit holds at once
-MAX_COLUMNS = 2048  # of a window, once there are more stimuli than this
+VOXELS = 4096  # that are fitted at once
+FEWEST_AXES, MOST_AXES = 256, 1024  # of a window; between them, one for every four stimuli
+MAX_COLUMNS = 2048  # that a window's axes are found from, once there are more stimuli than this
 ENOUGH_HELD_OUT = 2000  # stimuli; further folds would not measure the errors much better
-MAP_WEIGHTS = (0.5, 0.7, 1.0, 1.0)
 # Windows across the picture, then their radius and the smoothing within them, in picture widths.
 WINDOWS = ((1, 0.5, 0.14), (3, 0.2, 0.12), (4, 0.1, 0.06))
 TEMPERATURE = 2.0  # softens the evidence, which is overconfident when the model is wrong
-
-
-class FrozenFeatures(nn.Module):
-    """A ResNet's feature maps on one grid, reduced to their principal channels."""
-
-    mean: Tensor
-    basis: Tensor
-
-    def __init__(self, options: EncoderOptions, compute: Compute) -> None:
-        super().__init__()
-        self.options, self.compute = options, compute
-        self.feature_maps = resnet(
-            options.backbone, compute
-        ).forward  # not a child: it is never stored
-        channels = sum(MAP_CHANNELS[options.backbone])
-        self.register_buffer("mean", torch.zeros(channels))
-        self.register_buffer("basis", torch.zeros(channels, CHANNELS))
-
-    def pooled(self, pictures: Tensor) -> Tensor:
-        """(n, cells, channels), compressed by a square root."""
-        pooled = [F.adaptive_avg_pool2d(own, CELLS) for own in self.feature_maps(pictures)]
-        return (torch.cat([own.flatten(2).mT for own in pooled], 2).float() + 0.01).sqrt()
-
-    def fit(self, images: Tensor) -> None:
-        """Find the principal channels of `images` (images, height, width, 3) uint8."""
-        sample = images[:: max(1, len(images) // 1000)]
-        values = self.compute.map(self.pooled, sample, self.options.input_size).flatten(0, 1)
-        scales = []
-        for weight, spread in zip(
-            MAP_WEIGHTS, values.std(0).split(MAP_CHANNELS[self.options.backbone]), strict=True
-        ):
-            scales.append(weight / (spread + 0.1 * spread.mean() + 1e-6) / len(spread) ** 0.5)
-        scale, self.mean = torch.cat(scales), values.mean(0)
-        values = (values - self.mean) * scale
-        self.basis = scale[:, None] * torch.linalg.eigh(values.T @ values)[1][:, -CHANNELS:]
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        """(n, cells * channels)."""
-        return ((self.pooled(pictures) - self.mean) @ self.basis).flatten(1)
+Projection = Callable[[Tensor], Tensor]  # a linear map, from (rows, voxels) to (rows, components)
 
 
 def windows(device: torch.device) -> Iterator[Tensor]:
@@ -79,6 +36,12 @@ def windows(device: torch.device) -> Iterator[Tensor]:
             yield vectors[:, kept] * values[kept].sqrt()
 
 
+def _share(evidence: Tensor, total: Tensor) -> Tensor:
+    """(voxels,): a window's weight, where `total` is the log sum of the softened evidence."""
+    share = (evidence / TEMPERATURE - total).exp()
+    return share.masked_fill_(share < 1e-12, 0)  # denormal numbers are slow
+
+
 class Average:
     """For each voxel, a running mean over windows, weighted by their evidence."""
 
@@ -89,9 +52,9 @@ class Average:
     def make_room(self, evidence: Tensor) -> Tensor:
         """Scale the mean down, and return the share with which to add the new window's value."""
         self.evidence = torch.logaddexp(self.evidence, evidence / TEMPERATURE)
-        share = (evidence / TEMPERATURE - self.evidence).exp()
+        share = _share(evidence, self.evidence)
         self.mean.mul_(1 - share)
-        return share.masked_fill_(share < 1e-12, 0)  # denormal numbers are slow
+        return share
 
 
 def _held_out(stimuli: int, device: torch.device) -> list[Tensor]:
@@ -101,82 +64,107 @@ def _held_out(stimuli: int, device: torch.device) -> list[Tensor]:
 
 
 def _strongest(seen: Tensor) -> Tensor | slice:
-    """The columns to fit. Ridge's cost is cubic, and it shrinks weak columns away anyhow."""
+    """The columns to decompose, since the cost of that is cubic."""
     if min(seen.shape) <= MAX_COLUMNS:
         return slice(None)
     return seen.var(0).topk(MAX_COLUMNS).indices
 
 
-def voxels_at_once(stimuli: int, voxels: int, compute: Compute) -> int:
-    """How many voxels to fit together. Each piece repeats the eigendecompositions."""
-    if not compute.cuda:  # finished pieces go to the host, so they would save nothing there
-        return voxels
-    each = 4 * (CELLS**2 * CHANNELS + WORKING_COPIES * stimuli)  # bytes
-    return max(VOXELS, min(voxels, int(compute.room() / each)) >> BATCH_HALVINGS)
+class Window:
+    """The stimuli through one window, as scores on its principal axes.
 
-
-def fit_windows(
-    features: Tensor, responses: Tensor, progress: Callable[[float], None]
-) -> tuple[Tensor, Tensor]:
-    """Every window's ridge fit, averaged by its evidence.
-
-    Returns the weights (cells * channels, voxels), and centred predictions for all stimuli, or for
-    the first of very many. Each comes from a fit that chose its windows and penalties without that
-    stimulus.
+    Ridge shrinks the weaker axes away in any case. The axes depend on the images alone, so every
+    fold can use them.
     """
-    maps, responses = features.unflatten(1, (CELLS**2, CHANNELS)), responses - responses.mean(0)
-    folds = [
-        (held, Average(int(held.sum()), responses))
-        for held in _held_out(len(features), features.device)
-    ]
-    weights, every = Average(features.shape[1], responses), list(windows(features.device))
-    for done, modes in enumerate(every):
-        progress(done / len(every))
+
+    def __init__(self, maps: Tensor, modes: Tensor) -> None:
+        """Of centred features (stimuli, cells, channels), and the window's (cells, modes)."""
         seen = (modes.T @ maps).flatten(1)
-        columns = _strongest(seen)
-        seen = seen[:, columns] - seen.mean(0)[columns]
-        for held, average in folds:
-            rest, targets = seen[~held], responses[~held]
-            rest -= rest.mean(0)
-            targets -= targets.mean(0)
-            path = RidgePath(rest)
+        self.modes, self.width, self.columns = modes, seen.shape[1], _strongest(seen)
+        seen = seen[:, self.columns]
+        count = min(max(FEWEST_AXES, len(maps) // 4), MOST_AXES)
+        self.axes = RidgePath(seen).leading_axes(count)  # (columns, axes)
+        self.scores = seen @ self.axes  # (stimuli, axes)
+
+    def spread(self, weights: Tensor) -> Tensor:
+        """(cells * channels, targets), of weights (axes, targets)."""
+        by_mode = weights.new_zeros(self.width, weights.shape[1])
+        by_mode[self.columns] = self.axes @ weights
+        return (self.modes @ by_mode.view(self.modes.shape[1], -1)).view(-1, weights.shape[1])
+
+
+class Fold:
+    """Each window's ridge path over the stimuli `fitted`, for predicting those `predicted`."""
+
+    def __init__(self, windows: list[Window], fitted: Tensor, predicted: Tensor) -> None:
+        self.fitted = fitted
+        scores = (window.scores[fitted] for window in windows)
+        self.paths = [RidgePath(own - own.mean(0)) for own in scores]
+        self.new_scores = [window.scores[predicted] for window in windows]
+
+    def predict(self, responses: Tensor) -> Average:
+        """Centred predictions, from the responses (stimuli, voxels) to the fitted stimuli alone."""
+        targets = responses[self.fitted]
+        targets -= targets.mean(0)
+        average = Average(len(self.new_scores[0]), targets)
+        for path, scores in zip(self.paths, self.new_scores, strict=True):
             coefficients, evidence = path.solve_each(targets)
-            average.mean.addcmul_(
-                path.predict(seen[held], coefficients), average.make_room(evidence)
-            )
-        path = RidgePath(seen)
-        coefficients, evidence = path.solve_each(responses)
-        coefficients *= weights.make_room(evidence)
-        for total, part in zip(
-            weights.mean.split(VOXELS, 1), coefficients.split(VOXELS, 1), strict=True
-        ):
-            by_mode = seen.new_zeros(modes.shape[1] * CHANNELS, part.shape[1])
-            by_mode[columns] = path.weights(part)
-            total += (modes @ by_mode.view(modes.shape[1], -1)).view_as(total)
-    return weights.mean, torch.cat([average.mean for _, average in folds])
+            average.mean.addcmul_(path.predict(scores, coefficients), average.make_room(evidence))
+        return average
 
 
-def fit_in_pieces(
-    features: Tensor, responses: Tensor, size: int, monitor: Monitor
-) -> tuple[list[Tensor], Tensor, Tensor]:
-    """`fit_windows` for `size` voxels at a time, of `responses` (stimuli, voxels) on the host.
+class WindowedRidge:
+    """For each voxel, every window's ridge fit, averaged by its evidence.
 
-    Returns, on the host, each piece's weights (cells * channels, size), and the predictions
-    (stimuli, voxels) for the stimuli that were fitted and for those held out.
+    `fitted` (stimuli, voxels) holds its predictions. `held_out` holds, for all stimuli or the first
+    of very many, those of fits that chose their windows and penalties without that stimulus. Both
+    are on the host, and lack only a bias for each voxel.
     """
-    pieces = responses.split(size, 1)
-    weights: list[Tensor] = []
-    fitted, held_out = [], []
 
-    def progress(fraction: float) -> None:
-        monitor.progress((len(weights) + fraction) / len(pieces), "fitting the encoder")
+    def __init__(self, features: Tensor, responses: Tensor, monitor: Monitor) -> None:
+        """Fit features (stimuli, cells * channels) to responses (stimuli, voxels) on the host."""
+        self.responses, self.device = responses, features.device
+        maps = (features - features.mean(0)).unflatten(1, (CELLS**2, -1))
+        patterns = list(windows(self.device))
+        self.windows: list[Window] = []
+        for modes in patterns:
+            monitor.progress(len(self.windows) / len(patterns) / 2, "fitting the encoder")
+            self.windows.append(Window(maps, modes))
+        every = torch.arange(len(features), device=self.device)
+        self.whole = Fold(self.windows, every, every)
+        folds = [Fold(self.windows, ~held, held) for held in _held_out(len(every), self.device)]
 
-    for piece in pieces:
-        weight, centred = fit_windows(features, piece.to(features.device), progress)
-        predicted = features @ weight
-        weights.append(weight.cpu())
-        fitted.append(predicted.cpu())
-        # The folds' predictions are centred; give them the offset that the full fit's have.
-        held_out.append((centred + predicted.mean(0)).cpu())
-        del weight, centred, predicted  # before the next piece takes their place on the device
-    return weights, torch.cat(fitted, 1), torch.cat(held_out, 1)
+        self.fitted, self.evidence = torch.empty_like(responses), torch.empty(responses.shape[1])
+        tested = sum(len(fold.new_scores[0]) for fold in folds)
+        self.held_out = torch.empty(tested, responses.shape[1])
+        for voxels in self._blocks(torch.arange(responses.shape[1])):
+            monitor.progress(0.5 + int(voxels[0]) / responses.shape[1] / 2, "fitting the encoder")
+            block = responses[:, voxels].to(self.device)
+            whole = self.whole.predict(block)
+            self.fitted[:, voxels], self.evidence[voxels] = whole.mean.cpu(), whole.evidence.cpu()
+            self.held_out[:, voxels] = torch.cat([fold.predict(block).mean for fold in folds]).cpu()
+
+    @staticmethod
+    def _blocks(voxels: Tensor) -> tuple[Tensor, ...]:
+        return voxels.split(VOXELS >> BATCH_HALVINGS)
+
+    def weights(self, voxels: Tensor, project: Projection) -> Tensor:
+        """(cells * channels, components): the weights of those `voxels`, after `project`.
+
+        They apply to centred features. Each window's are projected while they are still on its few
+        axes, since those of every voxel on every feature would take 64 KiB a voxel.
+        """
+        mean = self.responses.mean(0)
+        blocks = [
+            (self.responses[:, own] - mean[own], self.evidence[own]) for own in self._blocks(voxels)
+        ]
+        total = torch.zeros(())
+        for window, path in zip(self.windows, self.whole.paths, strict=True):
+            on_axes = []
+            for responses, all_evidence in blocks:
+                coefficients, evidence = path.solve_each(responses.to(self.device))
+                share = _share(evidence, all_evidence.to(self.device))
+                on_axes.append(path.weights(coefficients * share).cpu())
+            projected = project(torch.cat(on_axes, 1)).to(self.device)
+            total = total + window.spread(projected).cpu()
+        return total

@@ -23,6 +23,7 @@ MODEL_STEPS = {
         model="voxelsight_models.methods.ridge:Ridge",
         group="ridge",
         method="ridge",
+        quick=True,
         version=2,
         format=2,
     ),
@@ -58,7 +59,7 @@ MODEL_STEPS = {
         s.EncoderSummary,
         model="voxelsight_models.encoding.model:EncodingModel",
         group="encoder",
-        version=3,
+        version=4,
         format=3,
     ),
     "fit-categories": Step(
@@ -126,6 +127,7 @@ MODEL_STEPS = {
         model="voxelsight_models.methods.inversion:Inversion",
         group="inversion",
         method="inversion",
+        quick=True,
     ),
     CUSTOM: Step(
         "model",

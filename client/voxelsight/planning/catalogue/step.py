@@ -55,6 +55,7 @@ class Step:
     concludes: Literal["experiment", "study"] | None = None  # its job stands for the whole of one
     preloaded: bool = False  # users wait for it, so an idle worker imports its code beforehand
     method: str | None = None  # its name in experiments and reports, if its model reconstructs
+    quick: bool = False  # its method trains no network, and so is in a default run's first look
     model: str = ""  # module:class, of the model that it fits
 
 
