@@ -27,6 +27,9 @@ class Targets:
         responses = torch.stack([own.mean(0) for own in scaled.split(repeats)])
         return cls(responses, torch.tensor(repeats).float())
 
+    def first(self, count: int) -> "Targets":
+        return Targets(self.responses[:count], self.repeats[:count])
+
 
 @dataclass(frozen=True)
 class Reconstruction:
@@ -35,6 +38,7 @@ class Reconstruction:
     pictures: Tensor  # (targets, size, size, 3) uint8
     candidates: Tensor | None = None  # (targets, kept, size, size, 3) uint8, best first
     details: Details = field(default_factory=dict)
+    agreement: Tensor | None = None  # (targets, cells, cells), of samples, from 0 to 1
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,8 @@ class StoredPictures:
     from_noise: Array | None  # (draws, size, size, 3)
     from_true_latents: Array | None  # (targets with a known stimulus, size, size, 3)
     candidates: Array | None  # (targets, kept, size, size, 3), best first
+    samples: Array | None  # (the first targets, samples, size, size, 3)
+    agreement: Array | None  # (targets, cells, cells), floats from 0 to 1
 
     @classmethod
     def open(cls, source: Artifact) -> "StoredPictures":
@@ -126,6 +128,8 @@ class StoredPictures:
             from_noise=if_stored("noise.npy"),
             from_true_latents=if_stored("ceiling.npy"),
             candidates=if_stored("candidates.npy"),
+            samples=if_stored("samples.npy"),
+            agreement=if_stored("agreement.npy"),
         )
 
     @property

@@ -10,6 +10,7 @@ from voxelsight.schemas.options import MatchingOptions
 from voxelsight.schemas.steps import Monitor
 from voxelsight_models.checks.comparing import drawn_images
 from voxelsight_models.methods import features
+from voxelsight_models.methods.posterior import Posterior
 from voxelsight_models.pretrained.backbones import resnet
 from voxelsight_models.regression import correlate
 from voxelsight_models.training.compute import compute_on
@@ -23,6 +24,9 @@ class Cells(SimpleNamespace):
 
     def __call__(self, pictures):
         return 8 * torch.nn.functional.adaptive_avg_pool2d(pictures, 2).flatten(1)
+
+    def with_feature_maps(self, pictures, backbone, resolution):
+        return self(pictures), resnet(backbone, CPU)(pictures)
 
 
 @torch.no_grad()
@@ -43,6 +47,40 @@ def test_it_expects_what_least_squares_learns_from_noisy_responses(monkeypatch, 
     found = decoder.expected(responses[:20], precision.expand(20, -1))
     assert correlate(found.direction[:, some], learnt[:, :-768], 1).min() > 0.995
     assert correlate(found.layout, learnt[:, -768:], 1).min() > 0.995
+
+
+@pytest.fixture(scope="module")
+def posterior():
+    """Of noisy responses to 300 pictures that the decoder has not seen, and their true layouts."""
+    torch.manual_seed(0)
+    encoder, images = Cells(compute=CPU, appearance=lambda shown: shown), drawn_images(1500, 32)
+    decoder = features.fit_feature_decoder(images[300:], encoder, OPTIONS, Monitor())
+    pictures = CPU.pictures(images[:300])
+    precision = torch.tensor([0.1, 5]).repeat(150)[:, None].expand(-1, 12)
+    measured = encoder(pictures) + torch.randn(300, 12) * precision.rsqrt()
+    return Posterior(decoder, measured, precision), decoder.standard_layout(pictures)
+
+
+@pytest.mark.parametrize("which", [slice(0, None, 2), slice(1, None, 2)], ids=["noisy", "clean"])
+def test_samples_stray_from_their_mean_as_far_as_the_true_layout_does(posterior, which):
+    posterior, true = posterior
+    samples = posterior.samples(60, seed=0).layout.view(300, 60, -1)[which]
+    error = (true[which] - samples.mean(1)).square().mean()
+    assert float(samples.var(1).mean()) == pytest.approx(float(error), rel=0.15)
+
+
+def test_agreement_is_that_of_samples_and_foretells_accuracy(posterior):
+    posterior, true = posterior
+    first, second = posterior.samples(200, seed=0).layout.view(300, 2, 100, 3, 16, 16).unbind(1)
+    around = ..., slice(4, 7), slice(9, 12)  # the cells about (5, 10)
+    first, second = first[around].flatten(1), second[around].flatten(1)
+    agreement = posterior.agreement()[:, 5, 10]
+    assert (agreement - torch.cosine_similarity(first, second)).abs().mean() < 0.05
+
+    mean = (posterior.mean @ posterior.known["layouts"]).view(-1, 3, 16, 16)[around].flatten(1)
+    accuracy = torch.cosine_similarity(mean, true.view(-1, 3, 16, 16)[around].flatten(1))
+    sure = agreement > agreement.median()
+    assert accuracy[sure].mean() > accuracy[~sure].mean() + 0.2
 
 
 def test_few_images_get_views_and_many_do_not(monkeypatch):

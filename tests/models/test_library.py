@@ -121,6 +121,23 @@ def test_a_seed_gives_the_steps_pictures_and_models_pass_both_ways(
     assert np.array_equal(pictures(again), expected)
 
 
+def test_inversions_samples_differ_from_each_other_and_follow_their_own_response(lab):
+    model = lab.fit(Inversion(**OPTIONS[Inversion]))
+    new, labels = lab.new, lab.stimuli[lab.is_test]
+    samples = model.sample(new, 4, average=labels).astype(float)
+    made = model.reconstruct(new, average=labels).astype(float)
+    assert samples.shape == (12, 4, 32, 32, 3)
+    assert samples.std(1).mean() > 5
+    deviations = (made - made.mean(0)).reshape(12, -1)
+    likeness = (samples.mean(1) - samples.mean((0, 1))).reshape(12, -1) @ deviations.T
+    assert (likeness.argmax(0) == np.arange(12)).mean() > 0.5
+
+    mean_response = lab.responses[~lab.is_test].mean(0, keepdims=True)
+    assert model.agreement(mean_response).max() < 0.1 < model.agreement(new).mean() < 1
+    with pytest.raises(InputError, match="at least 1, not 0"):
+        model.sample(new, 0)
+
+
 def test_fitted_parts_are_shared_and_not_fitted_again(lab, tmp_path):
     generator = lab.fit(HsGanGenerator(**NETWORKS))
     hsgan = lab.fit(HsGan(generator=generator, steps=4, hidden=32))

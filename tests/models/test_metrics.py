@@ -173,3 +173,24 @@ def test_the_judge_is_timms_sixth_block_at_112_pixels():
     np.testing.assert_allclose(
         scored(judge.FAMILY)["judged_two_way"], correlations(*tokens), atol=1e-4
     )
+
+
+@torch.no_grad()
+def test_the_judge_looks_at_a_picture_once_and_forgets_the_oldest(monkeypatch):
+    def counted(network, pictures, blocks):
+        looked_at.append(len(pictures))
+        return forward(network, pictures, blocks)
+
+    looked_at, forward = [], judge.Judge.forward
+    monkeypatch.setattr(judge.Judge, "forward", counted)
+    monkeypatch.setattr(judge, "REMEMBERED", 3)
+    pictures = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(1))
+    embed, headline = judge.load(CPU), judge.load(CPU, (judge.HEADLINE_BLOCK,))
+    (early,) = headline(pictures[:1])
+    first = embed(pictures[[0, 1, 0, 2]])  # the last block of the first is still missing
+    again = embed(pictures[[2, 3, 1]])
+    embed(pictures[:1])
+    assert looked_at == [1, 3, 1, 1]
+    torch.testing.assert_close(first[0][[0]], early, atol=1e-5, rtol=0)
+    assert torch.equal(again[1][[0, 2]], first[1][[3, 1]])
+    assert not torch.allclose(again[1][1], again[1][0], atol=1e-3)

@@ -258,6 +258,12 @@ class ReconstructOptions(Options):
         "average", description="Average a stimulus's repeats, or reconstruct each trial."
     )
     controls: bool = Field(True, description="Also reconstruct from noise and from true latents.")
+    sampled_targets: int | None = Field(
+        None,
+        ge=0,
+        description="The first pictures, of which inversion also draws three samples. "
+        "Default: four where there are controls.",
+    )
 
 
 class ReportOptions(Options):

@@ -28,6 +28,7 @@ LAYOUT = 16  # pixels across the coarse picture
 MAX_AXES = 512  # of the predicted responses
 EXAMPLES = 3000  # fewer images are made up to so many with mirrored and cropped views
 MAX_IMAGES = 4000
+COLUMNS = 4096  # of the features, which are in full precision at once
 MAX_VIEWS = 12  # of one image
 SMALLEST_CROP = 0.6  # of an image's width
 NOISE_SHARE = 0.5  # of N. Part of a residual is image content that the encoder misses, not noise
@@ -35,11 +36,14 @@ EVENNESS = 0.35  # weak directions of the expected features are raised by this p
 CONTRAST = 0.8  # the layout is stretched to this share of real pictures' spread
 
 
+def _pooled(feature_maps: list[Tensor]) -> Tensor:
+    pooled = [F.adaptive_avg_pool2d(own, CELLS).flatten(2).mT for own in feature_maps[1:]]
+    return (torch.cat(pooled, 2).float() + 0.01).sqrt().flatten(1)
+
+
 def features_of(pictures: Tensor, options: MatchingOptions, compute: Compute) -> Tensor:
     """(n, cells * channels): the backbone's layer1 to layer3 on one grid, compressed by a root."""
-    feature_maps = resnet(options.backbone, compute)(resize(pictures, options.input_size))[1:]
-    pooled = [F.adaptive_avg_pool2d(own, CELLS).flatten(2).mT for own in feature_maps]
-    return (torch.cat(pooled, 2).float() + 0.01).sqrt().flatten(1)
+    return _pooled(resnet(options.backbone, compute)(resize(pictures, options.input_size)))
 
 
 def layout_of(pictures: Tensor) -> Tensor:
@@ -61,18 +65,27 @@ class FeatureDecoder:
 
     `known` holds the mean and the spread of the features and of the layout, `response_mean`, the
     predictions' principal `axes` with their `variance`, and each axis's covariance with the
-    standardised `features` (axes, features) and `layouts` (axes, values).
+    standardised `features` (axes, features) and `layouts` (axes, values). The rows of `unexplained`
+    (values, values) are independent patterns of the layout that no prediction tells of.
     """
 
     known: dict[str, Tensor]
 
+    def scores(self, measured: Tensor) -> Tensor:
+        """(targets, axes), of responses (targets, components)."""
+        return (measured - self.known["response_mean"]) @ self.known["axes"].T
+
+    def noise(self, precision: Tensor) -> Tensor:
+        """The covariance (axes, axes) of a response's noise, of its precision (components,)."""
+        return self.known["axes"] / precision @ self.known["axes"].T
+
     def expected(self, measured: Tensor, precision: Tensor) -> Expected:
         """Of responses (targets, components), and their precisions."""
         known = self.known
-        scores = (measured - known["response_mean"]) @ known["axes"].T
+        scores = self.scores(measured)
         features, layouts = torch.empty_like(scores), torch.empty_like(scores)
         for own in precision.unique(dim=0):  # targets with as many repeats share one solve
-            noise = known["axes"] / own @ known["axes"].T
+            noise = self.noise(own)
             inverse = (known["variance"].diag() + NOISE_SHARE * noise).inverse()
             readout = inverse @ known["layouts"]
             spread = (readout * ((known["variance"].diag() + noise) @ readout)).sum(0).mean().sqrt()
@@ -129,47 +142,53 @@ def _evened(covariance: Tensor, total: Tensor) -> Tensor:
     return total.sqrt()[:, None] * (vectors * gains) @ vectors.T @ scaled
 
 
+def _look_at(
+    images: Tensor, encoder: EncodingModel, options: MatchingOptions, monitor: Monitor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each image's predicted responses, its features in half precision, and its layout."""
+    responses: list[Tensor] = []
+    features, layouts = [], []
+    for pictures in encoder.compute.batches(images, images.shape[1]):
+        monitor.progress(sum(map(len, responses)) / len(images), "predicting responses")
+        shown = encoder.appearance(pictures)
+        predicted, maps = encoder.with_feature_maps(shown, options.backbone, options.input_size)
+        responses.append(predicted)
+        features.append(_pooled(maps).half())
+        layouts.append(layout_of(shown))
+    return torch.cat(responses), torch.cat(features), torch.cat(layouts)
+
+
 @torch.no_grad()
 def fit_feature_decoder(
     images: Tensor, encoder: EncodingModel, options: MatchingOptions, monitor: Monitor
 ) -> FeatureDecoder:
     """On `images` (images, resolution, resolution, 3) uint8, which hold no test stimulus."""
-    compute, count, resolution = encoder.compute, len(images), images.shape[1]
-    predicted: list[Tensor] = []
-    for pictures in compute.batches(images, resolution):
-        monitor.progress(sum(map(len, predicted)) / count / 2, "predicting responses")
-        predicted.append(encoder(encoder.appearance(pictures)))
-    responses = torch.cat(predicted)
+    responses, features, layout = _look_at(images, encoder, options, monitor)
     centred = responses - responses.mean(0)
     axes, spread = principal_axes(centred, MAX_AXES)
     scores = centred @ axes.T  # (images, axes)
 
-    # Features are too wide to keep for every image, so only their sums are.
-    sums = dict.fromkeys(["features", "squares", "products"], scores.new_zeros(()))
-    layouts: list[Tensor] = []
-    for rows in torch.arange(count).split(256):
-        monitor.progress(0.5 + int(rows[0]) / count / 2, "predicting responses")
-        shown = encoder.appearance(compute.pictures(images[rows]))
-        batches = shown.split(compute.batch(resolution))
-        features = torch.cat([features_of(batch, options, compute) for batch in batches])
-        sums["features"] = sums["features"] + features.sum(0)
-        sums["squares"] = sums["squares"] + features.square().sum(0)
-        sums["products"] = sums["products"] + scores[rows].T @ features
-        layouts.append(layout_of(shown))
+    def covariance_with(values: Tensor) -> Tensor:
+        return scores.T @ (values - values.mean(0)) / len(images)
 
-    feature_mean, layout = sums["features"] / count, torch.cat(layouts)
-    feature_spread = (sums["squares"] / count - feature_mean.square()).clamp_min(0).sqrt()
+    parts = features.split(COLUMNS, 1)
+    feature_spread = torch.cat([part.float().std(0, correction=0) for part in parts])
     feature_spread += feature_spread.mean()  # or features that hardly vary would count most
+    covariance = torch.cat([covariance_with(part.float()) for part in parts], 1) / feature_spread
     layout_spread = layout.var(0).mean().sqrt()
-    covariance = sums["products"] / count / feature_spread
+    standard = (layout - layout.mean(0)) / layout_spread
+    layouts = covariance_with(standard)
+    unexplained = standard - scores / spread.square() @ layouts
+    values, vectors = torch.linalg.eigh(unexplained.T @ unexplained / len(images))
     return FeatureDecoder(
         {
             "response_mean": responses.mean(0),
             "axes": axes,
             "variance": spread.square(),
             "features": _evened(covariance, spread.square() + 1),
-            "layouts": scores.T @ (layout - layout.mean(0)) / count / layout_spread,
-            "feature_mean": feature_mean,
+            "layouts": layouts,
+            "unexplained": (vectors * values.clamp_min(0).sqrt()).T,
+            "feature_mean": torch.cat([part.float().mean(0) for part in parts]),
             "feature_spread": feature_spread,
             "layout_mean": layout.mean(0),
             "layout_spread": layout_spread,

@@ -9,34 +9,41 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional as F
 
+from voxelsight.schemas.errors import InputError
 from voxelsight.schemas.options import InversionOptions
 from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.models import InversionSummary
+from voxelsight_data.dataset import Array
 from voxelsight_models.encoding.model import EncodingModel
 from voxelsight_models.image_pool import at_most, thumbnails_of
 from voxelsight_models.methods.features import (
+    LAYOUT,
     MAX_IMAGES,
     FeatureDecoder,
     features_of,
     fit_feature_decoder,
     with_views,
 )
-from voxelsight_models.methods.method import Method
-from voxelsight_models.methods.refinement import draw_in_batches, refine
+from voxelsight_models.methods.method import SAMPLES, Method, Responses
+from voxelsight_models.methods.posterior import Posterior
+from voxelsight_models.methods.refinement import batch_size, draw_in_batches, refine
 from voxelsight_models.pretrained.backbones import resnet
+from voxelsight_models.progress import progress_bar
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import NETWORKS, Description
 from voxelsight_models.storage import load_tensors, save_model
-from voxelsight_models.training.compute import gather
+from voxelsight_models.training.compute import gather, in_even_batches
 from voxelsight_models.training_data import TrainingData
 
 GRIDS = ((2 / 3, 0.5), (1 / 3, 1), (1 / 6, 1), (1 / 12, 1))  # cells for each input pixel, weight
 COLOUR = 0.25  # the weight of colour differences, beside that of brightness
 BRANCH_GRADIENT = 0.6  # a network's residual branches draw strokes that only it can see
 TYPICAL_SCORE = 0.8  # about the root mean square of a picture's standardised features
+SMALLEST_BATCH = 2  # one picture alone takes other kernels, which round differently
 TUNED_AT = 96  # pixels across, where `smoothness` applies as it stands
 
 
@@ -100,17 +107,72 @@ class Inversion(Method[InversionOptions, InversionSummary]):
 
     def draw(self, targets: Targets, monitor: Monitor) -> Reconstruction:
         """Optimise each target's picture, a few targets at a time."""
-        invert = partial(self._invert, monitor=monitor)
-        with resnet(self.options.backbone, self.compute).damped_branches(BRANCH_GRADIENT):
-            return draw_in_batches(invert, targets, self.options, self.compute, monitor)
 
-    def _invert(self, responses: Tensor, repeats: Tensor, monitor: Monitor) -> Tensor:
-        """Pictures (targets, 3, size, size), of scaled responses (targets, voxels)."""
+        def expected(responses: Tensor, repeats: Tensor) -> Tensor:
+            found = self.feature_decoder.expected(*self.encoder.noise.measure(responses, repeats))
+            return torch.cat([found.direction, found.layout], 1)
+
+        def pictures_of(responses: Tensor, repeats: Tensor) -> Tensor:
+            (both,) = in_even_batches(expected, full, responses, repeats)
+            return self._invert(both[:, : -3 * LAYOUT**2], both[:, -3 * LAYOUT**2 :], monitor)
+
+        # On a CPU, a new trial or two should not wait for a full batch's padding. Matrix products
+        # round differently in a small batch, so `expected` keeps the full one.
+        size = full = batch_size(self.options, self.compute)
+        if len(targets.repeats) <= SMALLEST_BATCH and not self.compute.cuda:
+            size = min(full, SMALLEST_BATCH)
+        pictures = draw_in_batches(pictures_of, (targets.responses, targets.repeats), size, monitor)
+        return Reconstruction(pictures, agreement=self._posterior(targets).agreement().cpu())
+
+    def draw_samples(self, targets: Targets, count: int, monitor: Monitor) -> Tensor:
+        """Each is optimised as a picture is, toward its own draw from the posterior."""
+        drawn = self._posterior(targets).samples(count, self.seed)
+        rows, invert = (drawn.direction, drawn.layout), partial(self._invert, monitor=monitor)
+        pictures = draw_in_batches(invert, rows, batch_size(self.options, self.compute), monitor)
+        return pictures.unflatten(0, (-1, count))
+
+    def sample(
+        self,
+        responses: Responses,
+        count: int = SAMPLES,
+        *,
+        average: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
+        progress: bool = True,
+    ) -> Array:
+        """(trials, count, size, size, 3) uint8: pictures from what each response leaves open.
+
+        The other arguments are those of `reconstruct`.
+        """
+        if count < 1:
+            raise InputError(f"`count` must be at least 1, not {count}.")
+        with (
+            self._asked(responses, average, sessions) as targets,
+            progress_bar(progress) as monitor,
+        ):
+            return self.draw_samples(targets, count, monitor).numpy()
+
+    def agreement(
+        self,
+        responses: Responses,
+        *,
+        average: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
+    ) -> Array:
+        """(trials, 16, 16), from 0 to 1: how far the samples' layouts agree at each place."""
+        with self._asked(responses, average, sessions) as targets:
+            return self._posterior(targets).agreement().cpu().numpy()
+
+    def _posterior(self, targets: Targets) -> Posterior:
+        measured, precision = self.encoder.noise.measure(targets.responses, targets.repeats)
+        return Posterior(self.feature_decoder, measured, precision)
+
+    def _invert(self, direction: Tensor, wanted_layout: Tensor, monitor: Monitor) -> Tensor:
+        """Pictures (n, 3, size, size), of the two parts of an `Expected`."""
         options, decoder = self.options, self.feature_decoder
-        expected = decoder.expected(*self.encoder.noise.measure(responses, repeats))
-        layout = decoder.layout_pictures(expected.layout)
+        layout = decoder.layout_pictures(wanted_layout)
         cells = [round(share * options.input_size) for share, _ in GRIDS]
-        typical_length = TYPICAL_SCORE * expected.direction.shape[1] ** 0.5
+        typical_length = TYPICAL_SCORE * direction.shape[1] ** 0.5
 
         def renderer(resolution: int) -> Callable[[Tensor], Tensor]:
             start = F.interpolate(layout, resolution, mode="bicubic").clamp(0.02, 0.98)
@@ -121,14 +183,15 @@ class Inversion(Method[InversionOptions, InversionSummary]):
         def misfit(pictures: Tensor, shifted: Tensor) -> Tensor:
             features = decoder.standard_features(features_of(shifted, options, self.compute))
             length = (features.norm(dim=1) * typical_length).sqrt()
-            match = (features * expected.direction).sum(1) / length
-            layout_error = (decoder.standard_layout(pictures) - expected.layout).square().mean(1)
+            match = (features * direction).sum(1) / length
+            layout_error = (decoder.standard_layout(pictures) - wanted_layout).square().mean(1)
             rough = roughness(pictures)
             return options.layout_weight * layout_error + options.smoothness * rough - match
 
         still = layout.new_zeros(len(layout), sum(3 * across**2 for across in cells))
         render = renderer(options.input_size)
-        moves = refine(render, misfit, still, options.steps, options.rate, 0, monitor)
+        with resnet(options.backbone, self.compute).damped_branches(BRANCH_GRADIENT):
+            moves = refine(render, misfit, still, options.steps, options.rate, 0, monitor)
         return renderer(options.size)(moves)
 
     def write(self, folder: Path) -> None:

@@ -2,6 +2,8 @@
 
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,6 +22,8 @@ from voxelsight_models.library.isolation import isolated
 from voxelsight_models.progress import progress_bar
 from voxelsight_models.reconstruction import Reconstruction, Targets
 
+Responses = ArrayLike | FilePath | list[FilePath]
+SAMPLES = 3  # for each target that is sampled
 FAR = 5  # standard deviations; a typical scaled response is 0.7 from its voxel's mean
 
 
@@ -37,13 +41,17 @@ class Method[OptionsT: Options, SummaryT: StepSummary](Estimator[OptionsT, Summa
         """
         return self.draw(targets, monitor)
 
+    def draw_samples(self, targets: Targets, count: int, monitor: Monitor) -> Tensor | None:
+        """(targets, count, size, size, 3) uint8, from what each response leaves open, if it can."""
+        return None
+
     def reconstruct_from_true_latents(self, images: Array) -> Tensor | None:
         """What perfect decoding of `images` would give, as uint8, if that has a meaning."""
         return None
 
     def reconstruct(
         self,
-        responses: ArrayLike | FilePath | list[FilePath],
+        responses: Responses,
         *,
         average: ArrayLike | None = None,
         sessions: ArrayLike | None = None,
@@ -57,6 +65,17 @@ class Method[OptionsT: Options, SummaryT: StepSummary](Estimator[OptionsT, Summa
             order in which the labels first appear.
         sessions: (trials,) labels, as in `fit`.
         """
+        with (
+            self._asked(responses, average, sessions) as targets,
+            progress_bar(progress) as monitor,
+        ):
+            return self.draw(targets, monitor).pictures.numpy()
+
+    @contextmanager
+    def _asked(
+        self, responses: Responses, average: ArrayLike | None, sessions: ArrayLike | None
+    ) -> Iterator[Targets]:
+        """The targets in a user's arguments, in the context in which to answer them."""
         self._require_fitted()
         with isolated(), torch.no_grad():
             targets = self._targets(responses, average, sessions)
@@ -64,16 +83,12 @@ class Method[OptionsT: Options, SummaryT: StepSummary](Estimator[OptionsT, Summa
                 warnings.warn(
                     f"These responses typically lie {distance:,.0f} standard deviations from "
                     "training's. Give them in the units that the model was fitted to.",
-                    stacklevel=2,
+                    stacklevel=4,
                 )
-            with progress_bar(progress) as monitor:
-                return self.draw(targets, monitor).pictures.numpy()
+            yield targets
 
     def _targets(
-        self,
-        responses: ArrayLike | FilePath | list[FilePath],
-        average: ArrayLike | None,
-        sessions: ArrayLike | None,
+        self, responses: Responses, average: ArrayLike | None, sessions: ArrayLike | None
     ) -> Targets:
         with TemporaryDirectory(prefix="voxelsight-") as folder:
             importer = ArrayImporter(Path(folder))

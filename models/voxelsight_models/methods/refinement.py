@@ -10,7 +10,6 @@ from voxelsight.schemas.errors import Stopped
 from voxelsight.schemas.options import MatchingOptions
 from voxelsight.schemas.steps import Monitor
 from voxelsight_models.pictures import to_uint8
-from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.training.compute import Compute, in_even_batches
 
 LOSS_SCALE = 256.0  # Adam ignores it, and it keeps fp16 gradients from vanishing
@@ -58,18 +57,21 @@ def refine(
     return moves.detach()
 
 
+def batch_size(options: MatchingOptions, compute: Compute) -> int:
+    """How many pictures to refine at once."""
+    # A backward pass takes several times the memory of a frozen network's forward pass.
+    return max(1, compute.batch(options.input_size) // (4 if compute.cuda else 2))
+
+
 def draw_in_batches(
     pictures_of: Callable[[Tensor, Tensor], Tensor],
-    targets: Targets,
-    options: MatchingOptions,
-    compute: Compute,
+    rows: tuple[Tensor, Tensor],
+    size: int,
     monitor: Monitor,
-) -> Reconstruction:
-    """By a function that refines pictures (n, 3, size, size) for responses and their repeats."""
-    # A backward pass takes several times the memory of a frozen network's forward pass.
-    size = compute.batch(options.input_size) // (4 if compute.cuda else 2)
+) -> Tensor:
+    """Pictures (n, height, width, 3) uint8, by a function that refines `size` of them at once."""
     done: list[Tensor] = []
-    for pictures in in_even_batches(pictures_of, size or 1, targets.responses, targets.repeats):
+    for pictures in in_even_batches(pictures_of, size, *rows):
         done.append(to_uint8(pictures))
-        monitor.progress(sum(map(len, done)) / len(targets.responses), "refining pictures")
-    return Reconstruction(torch.cat(done))
+        monitor.progress(sum(map(len, done)) / len(rows[0]), "refining pictures")
+    return torch.cat(done)

@@ -7,7 +7,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import lpips
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -137,6 +136,8 @@ class Lpips(nn.Module):
     """LPIPS on AlexNet, as features whose squared distance it is."""
 
     def __init__(self) -> None:
+        import lpips  # late, since it imports torchvision, which takes seconds
+
         super().__init__()
         file = Path(lpips.__file__).parent / "weights/v0.1/alex.pth"
         heads = read_checkpoint(file)

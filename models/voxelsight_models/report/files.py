@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from voxelsight.schemas.report.experiment import Report, ScoredMethod
@@ -26,6 +27,9 @@ def write_report(folder: Path, report: Report, inputs: ReportInputs) -> None:
         gallery[made.method] = list(made.pictures)
         shutil.copytree(made.folder / made.method, folder / made.method)
         shutil.copyfile(made.folder / "reconstructions.npy", folder / f"{made.method}.npy")
+        for name, array in (("samples", made.samples), ("agreement", made.agreement)):
+            if array is not None:
+                np.save(folder / f"{made.method}.{name}.npy", array)
     nearest = _nearest(thumbnails_in(pool.datasets[0]), shown, pool.training_stimuli)
     title = "Reconstructions"
     if report.dataset.simulated:
@@ -41,6 +45,7 @@ def write_report(folder: Path, report: Report, inputs: ReportInputs) -> None:
         title=title,
         report=report,
         rankers=[made for made in inputs.methods if made.candidates is not None],
+        samplers=[made for made in inputs.methods if made.agreement is not None],
         encoders=summaries_of(report.steps, EncoderSummary),
         gallery=gallery | {"nearest training": _pictures_of(images, nearest)},
     )

@@ -79,6 +79,11 @@ def _inline(picture: Array) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
+def _grey(shares: Array) -> Array:
+    """A map (size, size) from 0 to 1, as a picture from black to white."""
+    return np.asarray(255 * shares[..., None].repeat(3, 2)).round().astype(np.uint8)
+
+
 def _polyline(points: list[tuple[int, float]]) -> str:
     """A curve scaled to a box of 200 by 80."""
     steps, values = np.array(points, float).T
@@ -95,5 +100,5 @@ def write_page(path: Path, template: str, **values: object) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"inline": _inline, "polyline": _polyline}
+    pages.filters |= {"inline": _inline, "grey": _grey, "polyline": _polyline}
     path.write_text(pages.get_template(template).render(values), encoding="utf-8")

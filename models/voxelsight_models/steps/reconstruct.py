@@ -13,13 +13,14 @@ from voxelsight.schemas.summaries.results import ReconstructionSummary, StepReco
 from voxelsight_data.dataset import Dataset
 from voxelsight_data.duplicates import find_duplicates
 from voxelsight_data.thumbnails import make_thumbnails
-from voxelsight_models.methods.method import Method
+from voxelsight_models.methods.method import SAMPLES, Method
 from voxelsight_models.reconstruction import Targets, TestTrials
 from voxelsight_models.results import list_targets, write_result
 from voxelsight_models.steps.inputs import CachingOpener
 from voxelsight_models.training.compute import best_compute
 
 NOISE_DRAWS = 28
+SAMPLED_TARGETS = 4
 
 
 def count_seen_in_training(method: Method[Any, Any], dataset: Dataset, stimuli: list[int]) -> int:
@@ -84,8 +85,17 @@ def reconstruct(context: StepContext[ReconstructOptions]) -> ReconstructionSumma
     write_result(out, method.name, listed, made.pictures.numpy(), details)
     if made.candidates is not None:
         np.save(out / "candidates.npy", made.candidates.numpy())
-    if options.controls and test.stimuli:
+    if made.agreement is not None:
+        np.save(out / "agreement.npy", made.agreement.numpy())
+    has_controls, sampled = options.controls and bool(test.stimuli), options.sampled_targets
+    if has_controls:
         _write_controls(method, test, out, context.seed, context.monitor)
+    if sampled is None:
+        sampled = SAMPLED_TARGETS if has_controls else 0
+    if sampled:
+        samples = method.draw_samples(test.targets.first(sampled), SAMPLES, context.monitor)
+        if samples is not None:
+            np.save(out / "samples.npy", samples.numpy())
 
     artifacts = [open_model.artifacts[part] for part in method.parts()]
     return ReconstructionSummary(

@@ -1,7 +1,10 @@
 """The network behind judged identification. Nothing is trained, selected or ranked with it."""
 
+import hashlib
+from collections import OrderedDict
 from functools import lru_cache
 
+import torch
 from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor, nn
 
@@ -13,6 +16,7 @@ from voxelsight_models.training.compute import Compute
 
 RESOLUTION = 112
 HEADLINE_BLOCK, LAST_BLOCK = 5, 11
+REMEMBERED = 1500  # pictures, at 192 KiB each
 
 
 class Judge(nn.Module):
@@ -40,16 +44,33 @@ class Judge(nn.Module):
 
 
 @lru_cache(1)
-def _judge(compute: Compute) -> Judge:
-    return compute.freeze(Judge())
+def _judge(compute: Compute) -> tuple[Judge, OrderedDict[bytes, dict[int, Tensor]]]:
+    """The network, and the features of the last pictures that it saw, by hash and by block."""
+    return compute.freeze(Judge()), OrderedDict()
 
 
 def load(compute: Compute, blocks: tuple[int, ...] = (HEADLINE_BLOCK, LAST_BLOCK)) -> Embed:
-    """A function from pictures to the `unit` features (n, values) of each of `blocks`."""
-    judge = _judge(compute)
+    """A function from pictures to the `unit` features (n, values) of each of `blocks`.
+
+    Stimuli, baselines and controls come up again and again, so no recent picture is judged twice.
+    """
+    judge, seen = _judge(compute)
 
     def embed(pictures: Tensor) -> list[Tensor]:
-        return [unit(tokens) for tokens in judge(resize(pictures, RESOLUTION), list(blocks))]
+        pictures = resize(pictures, RESOLUTION)
+        hashes = [hashlib.sha256(own).digest() for own in pictures.cpu().contiguous().numpy()]
+        new = {key: row for row, key in enumerate(hashes) if blocks[-1] not in seen.get(key, {})}
+        if new:
+            wanted = [block for block in (HEADLINE_BLOCK, LAST_BLOCK) if block <= blocks[-1]]
+            found = [unit(own.float()) for own in judge(pictures[list(new.values())], wanted)]
+            for key, *features in zip(new, *found, strict=True):
+                seen[key] = dict(zip(wanted, map(torch.clone, features), strict=True))
+        for key in hashes:
+            seen.move_to_end(key)
+        result = [torch.stack([seen[key][block] for key in hashes]) for block in blocks]
+        while len(seen) > REMEMBERED:
+            seen.popitem(last=False)
+        return result
 
     return embed
 

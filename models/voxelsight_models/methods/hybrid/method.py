@@ -24,7 +24,7 @@ from voxelsight_models.methods.features import (
 from voxelsight_models.methods.hsgan.method import HsGan
 from voxelsight_models.methods.hybrid.format1 import NetworkDecoder
 from voxelsight_models.methods.method import Method
-from voxelsight_models.methods.refinement import draw_in_batches, refine
+from voxelsight_models.methods.refinement import batch_size, draw_in_batches, refine
 from voxelsight_models.model import common_scaling
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import NETWORKS, Description
@@ -76,7 +76,8 @@ class Hybrid(Method[HybridOptions, HybridSummary]):
     def draw(self, targets: Targets, monitor: Monitor) -> Reconstruction:
         """Refine HS-GAN's picture of each target, a few targets at a time."""
         refined = partial(self._refine, monitor=monitor)
-        return draw_in_batches(refined, targets, self.options, self.compute, monitor)
+        rows, size = (targets.responses, targets.repeats), batch_size(self.options, self.compute)
+        return Reconstruction(draw_in_batches(refined, rows, size, monitor))
 
     def _refine(self, responses: Tensor, repeats: Tensor, monitor: Monitor) -> Tensor:
         """Pictures (targets, 3, size, size), of scaled responses (targets, voxels)."""
