@@ -13,6 +13,8 @@ from voxelsight_worker.process import ALLOCATOR
 BENCHMARKS = {
     "recording": "quality:recording",
     "simulated": "quality:simulated",
+    "agreement": "inversion:agreement",
+    "few-images": "inversion:few_images",
     "miyawaki": "quality:miyawaki",
     "verdicts": "verdicts:verdicts",
     "intervals": "verdicts:intervals",
@@ -38,6 +40,7 @@ BENCHMARKS = {
     "crowd": "fairness:crowd",
     "imports": "imports:imports",
     "latency": "service:latency",
+    "forecast": "forecast:forecast",
     "overhead": "overhead:overhead",
     "transfer": "transfer:transfer",
     "interfaces": "interfaces:interfaces",

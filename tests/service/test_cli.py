@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 import zipfile
@@ -103,6 +105,33 @@ def test_run_then_reconstruct_new_trials_with_each_model(service, subject_file, 
         elsewhere["summary"]["methods"]["uploaded"]["verdict"]
         == job["summary"]["methods"]["ridge"]["verdict"]
     )
+
+
+def test_a_default_run_says_how_long_it_will_take_and_shows_the_quick_methods_first(
+    service, tmp_path
+):
+    subject, out = write_subject(tmp_path / "subject.npz", subject=3), tmp_path / "out"
+    flags = [*TINY_FLAGS, "--seed=3", "--out", out]
+    before = len(service.log.read_text())
+    endless = service.spawn("run", subject, *flags, "--set=generator.steps=1000000")
+    until(lambda: "Pictures so far" in service.log.read_text() or endless.poll() is not None)
+    endless.send_signal(signal.SIGINT)
+    assert endless.wait() == 130
+    said = service.log.read_text()[before:]
+    (job,) = re.findall(r"(\S+) carries on", said)
+    assert len(service.client.job(job).inputs["reconstructions"]) == 5
+    service.client.cancel(job)
+    assert re.search(r"should take about \d+ hours, and a first look under a minute", said)
+    assert re.search(r"^inversion +\d+\.\d %", said, re.MULTILINE)
+    early = np.load(out / "first-look/inversion.npy")
+
+    answer(service.command("run", subject, *flags, "--json"))
+    np.testing.assert_array_equal(np.load(out / "inversion.npy"), early)
+    assert not (out / "first-look").exists()
+    assert np.load(out / "inversion.samples.npy").shape == (4, 3, 32, 32, 3)
+    assert np.load(out / "inversion.agreement.npy").shape == (12, 16, 16)
+    steps = answer(service.command("run", subject, *flags[:-2], "--json", "--dry-run"))["steps"]
+    assert {step["seconds"] for step in steps} == {0}
 
 
 def test_subjects_share_a_generator_and_labs_share_it_as_a_file(service, subject_file, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -28,7 +29,18 @@ CAUSES = {  # what to call one, and several
 def answer(arguments: Namespace, content: Any, lines: Iterable[str]) -> None:
     """Print `content` as JSON if that was asked for, and else the lines."""
     text = json.dumps(content, indent=2) if arguments.json else "\n".join(lines)
-    print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text))  # a name must not steer the terminal
+    print(_harmless(text))
+
+
+def remark(lines: Iterable[str]) -> None:
+    """Print on standard error what is not the command's answer."""
+    for line in lines:
+        print(_harmless(line), file=sys.stderr)
+
+
+def _harmless(text: str) -> str:
+    """A name must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
@@ -38,6 +50,27 @@ def table(rows: Sequence[Sequence[object]]) -> list[str]:
         "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         for row in rows
     ]
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 45:
+        return "under a minute"
+    if seconds < 5400:
+        minutes = round(seconds / 60) if seconds < 1200 else 5 * round(seconds / 300)
+        return f"about {counted(minutes, 'minute')}"
+    return f"about {counted(round(seconds / 3600), 'hour')}"
+
+
+def forecast_lines(steps: list[dict[str, Any]]) -> list[str]:
+    """How long the steps of a plan should take, if any are left and the server can tell."""
+    seconds = [step.get("seconds") or 0 for step in steps]
+    if not any(seconds):
+        return []
+    reports = [place for place, step in enumerate(steps) if step["kind"] == "report"]
+    line = f"This should take {_roughly(sum(seconds))}"
+    if steps[-1]["kind"] == "report" and len(reports) > 1:
+        line += f", and a first look {_roughly(sum(seconds[: reports[0] + 1]))}"
+    return [f"{line}."]
 
 
 def _figure(estimate: dict[str, float] | None, percent: bool = False) -> str:

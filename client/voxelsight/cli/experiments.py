@@ -3,7 +3,8 @@
 import base64
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from voxelsight.home import weights_file
 from voxelsight.http.client import Client
 from voxelsight.planning.presets import flatten, resolve_options
 from voxelsight.schemas.errors import InputError, JobFailed
-from voxelsight.schemas.resources import Job
+from voxelsight.schemas.resources import UNFINISHED, Job
 from voxelsight.schemas.summaries.data import DatasetSummary
 
 DEMO = {"generator.steps": 900}
@@ -32,10 +33,11 @@ def naming_flags(command: Callable[[Namespace], None]) -> Callable[[Namespace], 
     return wrapped
 
 
-def follow(client: Client, job: Job) -> Job:
-    """Wait for the job. An interrupt leaves it running, and says how to get back to it."""
+@contextmanager
+def _leaving_it_to_run(job: Job) -> Iterator[None]:
+    """An interrupt leaves the job running, and says how to get back to it."""
     try:
-        return client.wait(job)
+        yield
     except KeyboardInterrupt:
         print(
             f"\n{job.id} carries on in the background.\n"
@@ -47,9 +49,29 @@ def follow(client: Client, job: Job) -> Job:
         sys.exit(130)
 
 
+def follow(client: Client, job: Job) -> Job:
+    """Wait for the job, which an interrupt leaves running."""
+    with _leaving_it_to_run(job):
+        return client.wait(job)
+
+
+def _show_first_look(client: Client, report: str, out: Path) -> None:
+    """The scores and pictures of the quick methods, while the others are still to come."""
+    with suppress(InputError, JobFailed):  # the final report meets the same trouble, and tells it
+        early = client.wait(report)
+        folder = client.download_first_look(early, out)
+        heading = "A first look, while the other methods train:"
+        where = f"Pictures so far: {folder / 'report.html'}"
+        display.remark([heading, *display.report_lines(early.summary or {}), where])
+
+
 def _deliver(client: Client, job: Job, arguments: Namespace) -> None:
+    out = arguments.out or Path(job.id)
+    if job.state in UNFINISHED and "first_look" in job.inputs:
+        with _leaving_it_to_run(job):
+            _show_first_look(client, job.inputs["first_look"][0], out)
     job = follow(client, job)
-    folder = client.download(job, arguments.out or job.id)
+    folder = client.download(job, out)
     lines = [*display.report_lines(job.summary or {}), f"Report: {folder / 'report.html'}"]
     display.answer(arguments, job.model_dump(mode="json") | {"folder": str(folder)}, lines)
     if shortfall := job.shortfall():
@@ -93,8 +115,10 @@ def launch(client: Client, collection: str, body: dict[str, Any], arguments: Nam
         return display.answer(
             arguments,
             {"steps": steps, "weights": missing},
-            [*lines, f"{label}: {', '.join(missing) or 'none'}"],
+            [*lines, f"{label}: {', '.join(missing) or 'none'}", *display.forecast_lines(steps)],
         )
+    if collection == "experiments":  # planning a large study twice would take seconds
+        display.remark(display.forecast_lines(client.request("POST", "/v1/plans", json=body)))
     job = Job(**client.request("POST", f"/v1/{collection}", json=body))
     if arguments.detach:
         return display.answer(arguments, job.model_dump(mode="json"), [job.id])

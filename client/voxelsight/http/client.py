@@ -11,6 +11,7 @@ import httpx
 
 from voxelsight.http import downloads, folders, time_series, uploads
 from voxelsight.http.connection import Busy, Connection
+from voxelsight.http.folders import FIRST_LOOK
 from voxelsight.http.progress import Notices, job_bars, transfer_bar
 from voxelsight.http.results import Comparison, Result
 from voxelsight.http.uploads import Data
@@ -320,13 +321,21 @@ class Client:
     def download(self, ref: Ref, folder: str | Path) -> Path:
         """Everything that a job made. It replaces the last of its kind, never your own files."""
         job = self.job(ref)
+        self._save(job, Path(folder).expanduser(), job.makes)
+        return Path(folder).expanduser()
+
+    def download_first_look(self, ref: Ref, folder: str | Path) -> Path:
+        """An early report, into a folder within `folder` that the final report will remove."""
+        self._save(self.job(ref), Path(folder).expanduser(), FIRST_LOOK, f"{FIRST_LOOK}/")
+        return Path(folder).expanduser() / FIRST_LOOK
+
+    def _save(self, job: Job, folder: Path, kind: str, prefix: str = "") -> None:
         if job.state != "succeeded":
             raise VoxelsightError(f"{job.id} has made nothing: it is {job.state}.")
         paths = self.request("GET", route(f"{job.makes}s", job, "/files"))
-        routes = {path: route(f"{job.makes}s", job, f"/files/{path}") for path in paths}
+        routes = {prefix + path: route(f"{job.makes}s", job, f"/files/{path}") for path in paths}
         remedy = f"Choose another folder: voxelsight jobs download {job.id} --out DIR"
-        folders.save(self.connection, routes, Path(folder).expanduser(), job.makes, remedy)
-        return Path(folder).expanduser()
+        folders.save(self.connection, routes, folder, kind, remedy)
 
     def export_model(self, model: Ref, file: str | Path) -> None:
         """The model and its parts as one file, for `import_model` elsewhere."""

@@ -18,6 +18,7 @@ from voxelsight.schemas.errors import InputError, VoxelsightError
 OURS = ".voxelsight"  # begins the name of everything that we keep in a folder for ourselves
 LEDGER, LOCK, STAGING = f"{OURS}.json", f"{OURS}.lock", f"{OURS}.part"
 LOOSE = "loose"  # the kind of files that do not go together, and stay until written again
+FIRST_LOOK = "first-look"  # the kind and the folder of an early report, until a result replaces it
 # The files that we wrote: for each kind, each path's SHA-256 if that is known.
 Ledger = dict[str, dict[str, str | None]]
 
@@ -92,7 +93,8 @@ def _displaced(ledger: Ledger, kind: str, paths: list[str]) -> list[str]:
     """The kinds that make way whole: the same one, and any that would be partly overwritten."""
     if kind == LOOSE:
         return []
-    in_the_way = (other for other, own in ledger.items() if other == kind or own.keys() & paths)
+    replaced = (kind, FIRST_LOOK) if kind == "result" else (kind,)
+    in_the_way = (other for other, own in ledger.items() if other in replaced or own.keys() & paths)
     return [other for other in in_the_way if other != LOOSE]
 
 

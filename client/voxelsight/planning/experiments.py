@@ -186,15 +186,27 @@ def _default_methods(experiment: Experiment) -> list[str]:
     return [name for name, kind in METHODS.items() if "fit-encoder" not in steps_behind(kind)]
 
 
-def plan_experiment(experiment: Experiment, methods: list[str]) -> Plan:
-    """The report, and through its inputs every step before it. Ridge is always its baseline."""
+def plan_experiment(experiment: Experiment, methods: list[str], first_look: bool = True) -> Plan:
+    """The report, and through its inputs every step before it. Ridge is always its baseline.
+
+    With the default methods, a `first_look` at the quick ones comes before all else, since steps
+    run in the order of the catalogue's inputs.
+    """
     names = dict.fromkeys(methods or _default_methods(experiment))
     users_own = [_plan_custom(experiment, name) for name in names if name not in METHODS]
     if not experiment.split.test:
         raise InputError("The dataset has no test trials. Mark some as `test` in its split.")
-    ours = [plan_model(experiment, kind) for name, kind in METHODS.items() if name in names]
+    floor = experiment.plan("reconstruct", model=plan_model(experiment, "fit-ridge"))
+    ours = {
+        kind: experiment.plan("reconstruct", model=plan_model(experiment, kind))
+        for name, kind in METHODS.items()
+        if name in names
+    }
+    theirs = [experiment.plan("reconstruct", model=model) for model in users_own]
+    early = None
+    if first_look and not methods:
+        quick = [plan for kind, plan in ours.items() if STEPS[kind].quick]
+        early = experiment.plan("report", floor=floor, reconstructions=quick)
     return experiment.plan(
-        "report",
-        floor=experiment.plan("reconstruct", model=plan_model(experiment, "fit-ridge")),
-        reconstructions=[experiment.plan("reconstruct", model=own) for own in ours + users_own],
+        "report", first_look=early, floor=floor, reconstructions=[*ours.values(), *theirs]
     )

@@ -107,6 +107,6 @@ def plan_study(study: StudyRequest, subjects: dict[str, Experiment], preset: Pre
         ]
         for seed, options in product(study.seeds, settled):
             experiment = replace(subjects[label], options=options, seed=seed)
-            reports.append(plan_experiment(experiment, study.methods))
+            reports.append(plan_experiment(experiment, study.methods, first_look=False))
             cells.append(Cell(subject=label, condition=condition))
     return Plan("compare", CompareOptions(cells=cells), {"reports": reports}, name=study.name)

@@ -22,7 +22,8 @@ UNFINISHED = ("queued", "running")
 
 
 def _example(**body: Any) -> ConfigDict:
-    return ConfigDict(json_schema_extra={"examples": [body]})
+    """For a request's body, which FastAPI needs built at once."""
+    return ConfigDict(json_schema_extra={"examples": [body]}, defer_build=False)
 
 
 class JobRequest(Options):
@@ -131,6 +132,9 @@ class PlannedJob(BaseModel):
     name: str
     reuses: str | None = Field(description="The job that has done, or is doing, this step.")
     weights: list[str]
+    seconds: int | None = Field(
+        None, description="A rough forecast: 0 if it is done, and null where a GPU computes."
+    )
 
 
 class Event(BaseModel):

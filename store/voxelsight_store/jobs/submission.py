@@ -15,7 +15,7 @@ from voxelsight_store.db import database
 from voxelsight_store.db.slices import IDS_AT_ONCE, in_slices
 from voxelsight_store.db.tables import LIVE, Edge, File, Job, Naming, Project, now
 from voxelsight_store.errors import Refusal
-from voxelsight_store.jobs import dispatch, graph, states
+from voxelsight_store.jobs import dispatch, forecast, graph, states
 from voxelsight_store.jobs.drafts import Draft, DraftInput, resolve, with_sources
 from voxelsight_store.store import Store, new_id
 
@@ -274,11 +274,17 @@ def rehearse(store: Store, project: str, plan: Plan) -> list[PlannedJob]:
             study = session.scalars(select(Job).where(Job.id == live[last.key].id)).one()
             if _lacks_experiments(session, study):
                 del live[last.key]
-    return [
-        PlannedJob(kind=draft.plan.kind, name=row.name, reuses=row.id, weights=[])
-        if (row := live.get(draft.key))
-        else PlannedJob(
-            kind=draft.plan.kind, name=draft.name, reuses=None, weights=_weights([draft])
+        seconds = forecast.seconds(session, drafts)
+    planned = []
+    for draft in drafts:
+        row = live.get(draft.key)
+        planned.append(
+            PlannedJob(
+                kind=draft.plan.kind,
+                name=row.name if row else draft.name,
+                reuses=row.id if row else None,
+                weights=[] if row else _weights([draft]),
+                seconds=0 if row and row.state == "succeeded" else seconds.get(draft),
+            )
         )
-        for draft in drafts
-    ]
+    return planned

@@ -31,6 +31,8 @@ RESULT_STEPS = {
         o.ReportOptions,
         {
             "dataset": DATASET,
+            # An earlier report on the quick methods. This one waits for it, and never reads it.
+            "first_look": Slot(("report",), required=False),
             "reconstructions": Slot(("reconstruct", "import-reconstructions"), many=True),
             "floor": Slot(("reconstruct",), required=False),
         },
