@@ -1,6 +1,6 @@
 """Roughly how long each step of an experiment takes, on two 2 GHz cores without bf16.
 
-The constants are seconds, fitted by eye to the times that `python -m benchmarks forecast` prints.
+The constants are seconds, set from one run with `quick`. The benchmark `forecast` tries them.
 """
 
 from collections.abc import Callable
@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from voxelsight.planning.experiments import Plan
 from voxelsight.schemas import options as o
 
-BACKBONES = {"resnet18": 0.006, "resnet50": 0.015}  # a pass over one picture of 96 px
+BACKBONES = {"resnet18": 0.0068, "resnet50": 0.017}  # a pass over one picture of 96 px
 GRADIENT = 2.7  # passes that a pass and its gradient cost
+DUPLICATE_SEARCH = 0.008  # for each extra image
 VIEWS, MOST_IMAGES = 3000, 4000  # that a feature decoder learns from
 CONTROL_PICTURES = 40
 
@@ -42,7 +43,7 @@ def _pass(backbone: str, resolution: int) -> float:
 def _render(plan: Plan) -> float:
     """One picture from the generator."""
     generator = _options(plan, o.GeneratorOptions)
-    return 0.0012 * (generator.size / 64) ** 2 * (generator.width / 32) ** 2
+    return 0.0015 * (generator.size / 64) ** 2 * (generator.width / 32) ** 2
 
 
 def _through_generator(plan: Plan) -> float:
@@ -53,14 +54,15 @@ def _through_generator(plan: Plan) -> float:
 
 def _train_generator(plan: Plan, sizes: Sizes) -> float:
     options, images = _options(plan, o.GeneratorOptions), sizes.extra_images or sizes.stimuli
-    training = _steps(options, images) * options.batch * _through_generator(plan)
-    return training + images * _pass(options.backbone, options.size)
+    training = 1.8 * _steps(options, images) * options.batch * _through_generator(plan)
+    features = 3 * images * _pass(options.backbone, options.size)
+    return training + features + sizes.extra_images * DUPLICATE_SEARCH
 
 
 def _train_decoder(plan: Plan, sizes: Sizes) -> float:
     options = _options(plan, o.DecoderOptions)
     pictures = _steps(options, sizes.stimuli) * options.batch if options.model == "neural" else 0
-    return (sizes.stimuli + pictures) * _through_generator(plan)
+    return 1.2 * (sizes.stimuli + pictures) * _through_generator(plan)
 
 
 def _encode(plan: Plan) -> float:
@@ -79,18 +81,19 @@ def _fit_encoder(plan: Plan, sizes: Sizes) -> float:
 def _build_bank(plan: Plan, sizes: Sizes) -> float:
     options = _options(plan, o.BankOptions)
     if options.prior == "images":
-        return sizes.extra_images * _encode(plan)
+        return sizes.extra_images * (_encode(plan) + DUPLICATE_SEARCH)
     drawing = _render(plan) if options.prior == "generator" else 0.2
     return options.candidates * (drawing + _encode(plan))
 
 
 def _fit_feature_decoder(plan: Plan, sizes: Sizes) -> float:
-    return min(max(VIEWS, sizes.stimuli + sizes.extra_images), MOST_IMAGES) * _encode(plan)
+    views = min(max(VIEWS, sizes.stimuli + sizes.extra_images), MOST_IMAGES)
+    return views * _encode(plan) + sizes.extra_images * DUPLICATE_SEARCH
 
 
 def _reconstruct(plan: Plan, sizes: Sizes) -> float:
     (model,) = plan.inputs["model"]
-    each = 0.01
+    each = 0.04
     if isinstance(model, Plan) and isinstance(options := model.options, o.MatchingOptions):
         rendering = _render(model) if isinstance(options, o.HybridOptions) else 0
         each = options.steps * GRADIENT * (_pass(options.backbone, options.input_size) + rendering)
@@ -98,7 +101,7 @@ def _reconstruct(plan: Plan, sizes: Sizes) -> float:
 
 
 def _report(plan: Plan, sizes: Sizes) -> float:
-    return 0.05 * sizes.targets * (1 + len(plan.inputs["reconstructions"]))
+    return 0.065 * sizes.targets * (1 + len(plan.inputs["reconstructions"]))
 
 
 DURATIONS: dict[str, Callable[[Plan, Sizes], float]] = {
@@ -115,4 +118,4 @@ DURATIONS: dict[str, Callable[[Plan, Sizes], float]] = {
 
 def duration(plan: Plan, sizes: Sizes) -> float:
     """Its seconds. Any step takes a few, and most take no more."""
-    return 2 + (DURATIONS[plan.kind](plan, sizes) if plan.kind in DURATIONS else 0)
+    return 3 + (DURATIONS[plan.kind](plan, sizes) if plan.kind in DURATIONS else 0)

@@ -17,11 +17,13 @@ from torch.nn import functional as F
 
 from voxelsight.schemas.options import MatchingOptions
 from voxelsight.schemas.steps import Monitor
+from voxelsight_data.dataset import Array
 from voxelsight_models.encoding.model import EncodingModel
+from voxelsight_models.image_pool import ImageRows, at_most, thumbnails_of
 from voxelsight_models.pictures import resize, to_uint8
 from voxelsight_models.pretrained.backbones import resnet
 from voxelsight_models.regression import principal_axes
-from voxelsight_models.training.compute import Compute
+from voxelsight_models.training.compute import Compute, gather
 
 CELLS = 6  # across a feature map
 LAYOUT = 16  # pixels across the coarse picture
@@ -194,3 +196,13 @@ def fit_feature_decoder(
             "layout_spread": layout_spread,
         }
     )
+
+
+def learn_from(
+    sets: ImageRows, encoder: EncodingModel, options: MatchingOptions, seed: int, monitor: Monitor
+) -> tuple[FeatureDecoder, Array, int]:
+    """A decoder from some of those images, their thumbnails, and how many views it had of them."""
+    sets, compute = at_most(sets, MAX_IMAGES), encoder.compute
+    resolution = max(options.input_size, encoder.options.input_size)
+    views = with_views(gather(sets, resolution, compute), compute, seed)
+    return fit_feature_decoder(views, encoder, options, monitor), thumbnails_of(sets), len(views)

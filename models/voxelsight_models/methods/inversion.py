@@ -19,14 +19,11 @@ from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.models import InversionSummary
 from voxelsight_data.dataset import Array
 from voxelsight_models.encoding.model import EncodingModel
-from voxelsight_models.image_pool import at_most, thumbnails_of
 from voxelsight_models.methods.features import (
     LAYOUT,
-    MAX_IMAGES,
     FeatureDecoder,
     features_of,
-    fit_feature_decoder,
-    with_views,
+    learn_from,
 )
 from voxelsight_models.methods.method import SAMPLES, Method, Responses
 from voxelsight_models.methods.posterior import Posterior
@@ -36,7 +33,7 @@ from voxelsight_models.progress import progress_bar
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import NETWORKS, Description
 from voxelsight_models.storage import load_tensors, save_model
-from voxelsight_models.training.compute import gather, in_even_batches
+from voxelsight_models.training.compute import in_even_batches
 from voxelsight_models.training_data import TrainingData
 
 GRIDS = ((2 / 3, 0.5), (1 / 3, 1), (1 / 6, 1), (1 / 12, 1))  # cells for each input pixel, weight
@@ -93,16 +90,14 @@ class Inversion(Method[InversionOptions, InversionSummary]):
     def learn(self, data: TrainingData, monitor: Monitor) -> InversionSummary:
         """Fit the feature decoder, on the encoder's predictions for the training images."""
         rows = np.array(data.pool.training_stimuli, int)
-        sets = at_most([(data.pool.dataset.images, rows)], MAX_IMAGES)
-        resolution = max(self.options.input_size, self.encoder.options.input_size)
-        images = with_views(gather(sets, resolution, self.compute), self.compute, self.seed)
-        self.feature_decoder = fit_feature_decoder(images, self.encoder, self.options, monitor)
-        self.trained_on = thumbnails_of(sets)
+        self.feature_decoder, self.trained_on, views = learn_from(
+            [(data.pool.dataset.images, rows)], self.encoder, self.options, self.seed, monitor
+        )
         return InversionSummary(
             space=self.scaling.space,
             session_scaled=self.scaling.session_scaled,
             images=len(self.trained_on),
-            views=len(images),
+            views=views,
         )
 
     def draw(self, targets: Targets, monitor: Monitor) -> Reconstruction:

@@ -1,12 +1,12 @@
 """Metrics on pixels. Pictures are (n, 3, size, size) in [0, 1], and each result is (n,)."""
 
-from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from voxelsight_models.evaluation.metrics import Family, Metric
-from voxelsight_models.evaluation.metrics.ssim import ssim, ssim_matrix
+from voxelsight_models.evaluation.metrics.ssim import grey_ssim, ssim, ssim_matrix
 from voxelsight_models.pictures import grey, resize
 from voxelsight_models.regression import correlate
 
@@ -53,20 +53,38 @@ def mutual_information(first: Tensor, second: Tensor) -> Tensor:
     return information
 
 
-def _at_mindeye_size(
-    measure: Callable[[Tensor, Tensor], Tensor],
-) -> Callable[[Tensor, Tensor], Tensor]:
-    def resized(first: Tensor, second: Tensor) -> Tensor:
-        # Two at a time fit the cache, and planar pictures resize three times as fast.
-        parts = zip(first.contiguous().split(2), second.contiguous().split(2), strict=True)
-        return torch.cat(
-            [
-                measure(resize(a, MINDEYE_RESOLUTION), resize(b, MINDEYE_RESOLUTION))
-                for a, b in parts
-            ]
-        )
+@cache
+def _enlarging(resolution: int, device: torch.device) -> Tensor:
+    """(425, resolution): the matrix A for which A @ channel @ A.T is `resize` to that size."""
+    stripes = torch.eye(resolution, device=device)[:, None, :, None].expand(-1, 1, -1, resolution)
+    return resize(stripes, MINDEYE_RESOLUTION)[:, 0, :, 0].T.contiguous()
 
-    return resized
+
+def _enlarged_product(first: Tensor, second: Tensor) -> Tensor:
+    """(n,): the sum of the products of the enlarged pictures' pixels, without enlarging them."""
+    a, b = (_enlarging(pictures.shape[-1], pictures.device) for pictures in (first, second))
+    overlap = a.T @ b
+    return (first * (overlap @ second @ overlap.T)).sum((1, 2, 3))
+
+
+def _centred_when_enlarged(pictures: Tensor) -> Tensor:
+    weights = _enlarging(pictures.shape[-1], pictures.device).mean(0)
+    pictures = pictures - pictures[:, :1, :1, :1]  # so that a plain one is exactly zero
+    return pictures - (pictures @ weights @ weights).mean(1).view(-1, 1, 1, 1)
+
+
+def mindeye_correlation(first: Tensor, second: Tensor) -> Tensor:
+    """`pixel_correlation` at MindEye2's size."""
+    x, y = _centred_when_enlarged(first), _centred_when_enlarged(second)
+    spread = (_enlarged_product(x, x) * _enlarged_product(y, y)).clamp_min(1e-24).sqrt()
+    return _enlarged_product(x, y) / spread
+
+
+def mindeye_ssim(first: Tensor, second: Tensor) -> Tensor:
+    """`ssim` at MindEye2's size. Turning grey first gives the same, for a third of the work."""
+    pairs = zip(grey(first).split(2), grey(second).split(2), strict=True)  # two fit the cache
+    enlarged = ([resize(own, MINDEYE_RESOLUTION) for own in pair] for pair in pairs)
+    return torch.cat([grey_ssim(x, y) for x, y in enlarged])
 
 
 def family(resolution: int, stimulus_resolution: int) -> Family:
@@ -103,14 +121,14 @@ def family(resolution: int, stimulus_resolution: int) -> Family:
             "pixcorr_425",
             "PixCorr (MindEye2)",
             f"RGB at 425 px, from stimuli of {stimulus_resolution} px",
-            _at_mindeye_size(pixel_correlation),
+            mindeye_correlation,
             2,
         ),
         Metric(
             "ssim_425",
             "SSIM (MindEye2)",
             f"{window}, at 425 px, from stimuli of {stimulus_resolution} px",
-            _at_mindeye_size(ssim),
+            mindeye_ssim,
             2,
         ),
     ]

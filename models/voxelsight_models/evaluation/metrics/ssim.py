@@ -24,7 +24,12 @@ def _smooth(maps: Tensor) -> Tensor:
 
 def ssim(first: Tensor, second: Tensor) -> Tensor:
     """(n,), of matching pictures. In grey, with a Gaussian window and population covariances."""
-    x, y = grey(first)[:, 0] - 0.5, grey(second)[:, 0] - 0.5  # centred, to keep fp32 exact enough
+    return grey_ssim(grey(first), grey(second))
+
+
+def grey_ssim(first: Tensor, second: Tensor) -> Tensor:
+    """`ssim` of pictures (n, 1, size, size) that are grey already."""
+    x, y = first[:, 0] - 0.5, second[:, 0] - 0.5  # centred, to keep fp32 exact enough
     mx, my, squares, xy = _smooth(torch.cat([x, y, x * x + y * y, x * y])).chunk(4)
     structure = (2 * (xy - mx * my) + C2) / (squares - mx * mx - my * my + C2)
     mx, my = mx + 0.5, my + 0.5

@@ -13,13 +13,10 @@ from voxelsight.schemas.steps import Monitor
 from voxelsight.schemas.summaries.models import HybridSummary
 from voxelsight_data.dataset import Array
 from voxelsight_models.encoding.model import EncodingModel
-from voxelsight_models.image_pool import at_most, thumbnails_of
 from voxelsight_models.methods.features import (
-    MAX_IMAGES,
     FeatureDecoder,
     features_of,
-    fit_feature_decoder,
-    with_views,
+    learn_from,
 )
 from voxelsight_models.methods.hsgan.method import HsGan
 from voxelsight_models.methods.hybrid.format1 import NetworkDecoder
@@ -29,7 +26,6 @@ from voxelsight_models.model import common_scaling
 from voxelsight_models.reconstruction import Reconstruction, Targets
 from voxelsight_models.report.wording import NETWORKS, Description
 from voxelsight_models.storage import load_tensors, save_model
-from voxelsight_models.training.compute import gather
 from voxelsight_models.training_data import TrainingData
 
 HSGAN_SHARE = 0.15  # of the layout; it learnt from measured responses, so it errs differently
@@ -61,11 +57,9 @@ class Hybrid(Method[HybridOptions, HybridSummary]):
         scaling = common_scaling(self.hsgan, self.encoder)
         sets, duplicates = data.pool.extra_images(monitor)
         sets.append((data.pool.dataset.images, np.array(data.pool.training_stimuli, int)))
-        sets = at_most(sets, MAX_IMAGES)
-        resolution = max(self.options.input_size, self.encoder.options.input_size)
-        images = with_views(gather(sets, resolution, self.compute), self.compute, self.seed)
-        self.feature_decoder = fit_feature_decoder(images, self.encoder, self.options, monitor)
-        self.trained_on = thumbnails_of(sets)
+        self.feature_decoder, self.trained_on, _ = learn_from(
+            sets, self.encoder, self.options, self.seed, monitor
+        )
         return HybridSummary(
             space=scaling.space,
             session_scaled=scaling.session_scaled,
