@@ -15,10 +15,10 @@ STORED_KEYS = [
     ("import-images", "b83da774d5203c05"),
     ("train-generator", "f4d467c5221f1874"),
     ("train-decoder", "03c37f116daecd35"),
-    ("reconstruct", "2b9b8290ea035889"),
+    ("reconstruct", "fdd48573397941ea"),
     ("fit-ridge", "715369aca94af0db"),
-    ("reconstruct", "19a45f26fdce4296"),
-    ("report", "5d978c60a17bf6ee"),
+    ("reconstruct", "a611380ae0c37646"),
+    ("report", "3272e970ceaf55c7"),
     ("train-generator", "439069d18173e71c"),
 ]
 
