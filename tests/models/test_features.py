@@ -64,14 +64,14 @@ def posterior():
 @pytest.mark.parametrize("which", [slice(0, None, 2), slice(1, None, 2)], ids=["noisy", "clean"])
 def test_samples_stray_from_their_mean_as_far_as_the_true_layout_does(posterior, which):
     posterior, true = posterior
-    samples = posterior.samples(60, seed=0).layout.view(300, 60, -1)[which]
+    samples = posterior.samples(60, range(300)).layout.view(300, 60, -1)[which]
     error = (true[which] - samples.mean(1)).square().mean()
     assert float(samples.var(1).mean()) == pytest.approx(float(error), rel=0.15)
 
 
 def test_agreement_is_that_of_samples_and_foretells_accuracy(posterior):
     posterior, true = posterior
-    first, second = posterior.samples(200, seed=0).layout.view(300, 2, 100, 3, 16, 16).unbind(1)
+    first, second = posterior.samples(200, range(300)).layout.view(300, 2, 100, 3, 16, 16).unbind(1)
     around = ..., slice(4, 7), slice(9, 12)  # the cells about (5, 10)
     first, second = first[around].flatten(1), second[around].flatten(1)
     agreement = posterior.agreement()[:, 5, 10]
@@ -81,6 +81,28 @@ def test_agreement_is_that_of_samples_and_foretells_accuracy(posterior):
     accuracy = torch.cosine_similarity(mean, true.view(-1, 3, 16, 16)[around].flatten(1))
     sure = agreement > agreement.median()
     assert accuracy[sure].mean() > accuracy[~sure].mean() + 0.2
+
+
+@torch.no_grad()
+def test_a_wild_response_does_not_pass_for_a_clear_one(posterior):
+    decoder = features.FeatureDecoder(posterior[0].known)
+    noise, mean = (
+        torch.randn(50, 12, generator=torch.Generator().manual_seed(0)),
+        decoder.known["response_mean"],
+    )
+    wild, wilder = (
+        Posterior(decoder, mean + scale * noise, torch.ones(50, 12)).agreement()
+        for scale in (5, 50)
+    )
+    assert wild.mean() < 0.6
+    assert wilder.mean() == pytest.approx(float(wild.mean()), abs=0.02)
+
+
+def test_views_leave_a_frame_in_its_place():
+    images = torch.nn.functional.pad(drawn_images(20, 32)[:, 8:24, 8:24], (0, 0, 8, 8, 8, 8))
+    views = features.with_views(images, CPU, seed=0)[20:]
+    assert not views[:, :8].any()
+    assert views[:, 8:24, 8:24].float().std(0).min() > 0
 
 
 def test_few_images_get_views_and_many_do_not(monkeypatch):

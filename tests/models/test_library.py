@@ -132,6 +132,10 @@ def test_inversions_samples_differ_from_each_other_and_follow_their_own_response
     likeness = (samples.mean(1) - samples.mean((0, 1))).reshape(12, -1) @ deviations.T
     assert (likeness.argmax(0) == np.arange(12)).mean() > 0.5
 
+    alone = [model.sample(new[[trial]], 2)[0].astype(float) for trial in (0, 5)]
+    assert abs(alone[1] - model.sample(new[[0, 5]], 2)[1]).mean() < 2
+    assert abs(np.corrcoef([(first - second).ravel() for first, second in alone])[0, 1]) < 0.6
+
     mean_response = lab.responses[~lab.is_test].mean(0, keepdims=True)
     assert model.agreement(mean_response).max() < 0.1 < model.agreement(new).mean() < 1
     with pytest.raises(InputError, match="at least 1, not 0"):

@@ -68,7 +68,7 @@ def forecast_lines(steps: list[dict[str, Any]]) -> list[str]:
         return []
     reports = [place for place, step in enumerate(steps) if step["kind"] == "report"]
     line = f"This should take {_roughly(sum(seconds))}"
-    if steps[-1]["kind"] == "report" and len(reports) > 1:
+    if steps[-1]["kind"] == "report" and len(reports) > 1 and sum(seconds) >= 45:
         line += f", and a first look {_roughly(sum(seconds[: reports[0] + 1]))}"
     return [f"{line}."]
 

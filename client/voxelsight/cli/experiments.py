@@ -4,7 +4,7 @@ import base64
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -57,12 +57,17 @@ def follow(client: Client, job: Job) -> Job:
 
 def _show_first_look(client: Client, report: str, out: Path) -> None:
     """The scores and pictures of the quick methods, while the others are still to come."""
-    with suppress(InputError, JobFailed):  # the final report meets the same trouble, and tells it
+    try:
         early = client.wait(report)
-        folder = client.download_first_look(early, out)
-        heading = "A first look, while the other methods train:"
-        where = f"Pictures so far: {folder / 'report.html'}"
-        display.remark([heading, *display.report_lines(early.summary or {}), where])
+    except (InputError, JobFailed):
+        return  # the final report needs this one, and so tells of its failure
+    heading = "A first look, while the other methods go on:"
+    display.remark([heading, *display.report_lines(early.summary or {})])
+    try:
+        where = f"Pictures so far: {client.download_first_look(early, out) / 'report.html'}"
+    except InputError as error:
+        where = f"Its pictures were not saved. {error}"
+    display.remark([where])
 
 
 def _deliver(client: Client, job: Job, arguments: Namespace) -> None:

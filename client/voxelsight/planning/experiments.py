@@ -207,6 +207,7 @@ def plan_experiment(experiment: Experiment, methods: list[str], first_look: bool
     if first_look and not methods:
         quick = [plan for kind, plan in ours.items() if STEPS[kind].quick]
         early = experiment.plan("report", floor=floor, reconstructions=quick)
+        early = replace(early, name="first look")
     return experiment.plan(
         "report", first_look=early, floor=floor, reconstructions=[*ours.values(), *theirs]
     )

@@ -14,6 +14,7 @@ from voxelsight_models.encoding.noise import NoiseModel, uniform_noise, whitened
 from voxelsight_models.regression import correlate
 
 AUTO_THRESHOLD = {"mse": 0.27, "whitened": 0.1}
+FEW_STIMULI = 100
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ def beats_chance(predicted: Tensor, responses: Tensor) -> bool:
 
 
 def _explains_too_little(cause: str, r: Tensor, stimuli: int) -> VoxelsightError:
+    few = "That is few stimuli, which may be the only cause. " if stimuli < FEW_STIMULI else ""
     return VoxelsightError(
         f"The encoder explains too little: {cause} (best r {float(r.max()):.2f}, over "
-        f"{stimuli:,} stimuli).\n"
+        f"{stimuli:,} stimuli).\n{few}"
         "Check with `voxelsight inspect` that each trial is paired with its image. "
         "The methods ridge and hsgan need no encoder."
     )

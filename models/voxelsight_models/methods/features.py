@@ -124,11 +124,16 @@ def _view(pictures: Tensor, number: int, generator: torch.Generator) -> Tensor:
 
 
 def with_views(images: Tensor, compute: Compute, seed: int) -> Tensor:
-    """`images` (images, height, width, 3) uint8, and then as many views of them as help."""
+    """`images` (images, height, width, 3) uint8, and then as many views of them as help.
+
+    What all the images share, such as a frame or a fixation mark, stays in its place.
+    """
+    is_fixed = (images.amax(0) == images.amin(0)).all(2, keepdim=True)
     generator, every = torch.Generator().manual_seed(seed), [images]
     for number in range(1, min(MAX_VIEWS, round(EXAMPLES / len(images)))):
         for pictures in compute.batches(images, images.shape[1]):
-            every.append(to_uint8(_view(pictures, number, generator)))
+            view = to_uint8(_view(pictures, number, generator))
+            every.append(torch.where(is_fixed, images[0], view))
     return torch.cat(every)
 
 

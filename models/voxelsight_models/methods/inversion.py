@@ -3,8 +3,10 @@
 It needs no generator and no extra images.
 """
 
+import zlib
 from collections.abc import Callable
 from functools import cache, partial
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -121,7 +123,9 @@ class Inversion(Method[InversionOptions, InversionSummary]):
 
     def draw_samples(self, targets: Targets, count: int, monitor: Monitor) -> Tensor:
         """Each is optimised as a picture is, toward its own draw from the posterior."""
-        drawn = self._posterior(targets).samples(count, self.seed)
+        # Seeded by each response, so that trials asked for one by one share no random numbers.
+        seeds = [zlib.crc32(own.tobytes(), self.seed) for own in targets.responses.numpy()]
+        drawn = self._posterior(targets).samples(count, seeds)
         rows, invert = (drawn.direction, drawn.layout), partial(self._invert, monitor=monitor)
         pictures = draw_in_batches(invert, rows, batch_size(self.options, self.compute), monitor)
         return pictures.unflatten(0, (-1, count))
@@ -139,8 +143,8 @@ class Inversion(Method[InversionOptions, InversionSummary]):
 
         The other arguments are those of `reconstruct`.
         """
-        if count < 1:
-            raise InputError(f"`count` must be at least 1, not {count}.")
+        if not isinstance(count, Integral) or count < 1:
+            raise InputError(f"`count` must be a whole number of at least 1, not {count!r}.")
         with (
             self._asked(responses, average, sessions) as targets,
             progress_bar(progress) as monitor,
@@ -154,7 +158,10 @@ class Inversion(Method[InversionOptions, InversionSummary]):
         average: ArrayLike | None = None,
         sessions: ArrayLike | None = None,
     ) -> Array:
-        """(trials, 16, 16), from 0 to 1: how far the samples' layouts agree at each place."""
+        """(trials, 16, 16), from 0 to 1: how far the samples' layouts agree at each place.
+
+        They agree where they depart alike from the mean training image.
+        """
         with self._asked(responses, average, sessions) as targets:
             return self._posterior(targets).agreement().cpu().numpy()
 

@@ -3,12 +3,14 @@
 The noise counts in full here, and nothing is stretched, so that the spread is an honest one.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from voxelsight_models.methods.features import LAYOUT, Expected, FeatureDecoder
 
+TOLERATED = 1.5  # times the usual squared distance from the mean, beyond which a trial is suspect
 NEIGHBOURHOOD = 3  # cells of the layout across which agreement is measured
 
 
@@ -39,20 +41,21 @@ class Posterior:
             explained, vectors = torch.linalg.eigh(spread[:, None] * inverse * spread)
             patterns.append((vectors * (1 - explained).clamp_min(0).sqrt()).T / spread)
         self.patterns = torch.stack(patterns).float()  # (kinds, axes, axes), independent rows
+        # A wild trial, such as one with an artefact, must not pass for a clear one. As under a
+        # Student distribution, its spread widens with its distance.
+        distance = (self.mean * scores).mean(1)
+        self.widening = (distance / TOLERATED).clamp_min(1)  # (targets,), of the variance
 
-    def samples(self, count: int, seed: int) -> Expected:
-        """`count` for each target in turn, all independent."""
-        known, generator = self.known, torch.Generator().manual_seed(seed)
-
-        def mixtures(patterns: Tensor) -> Tensor:
-            amounts = torch.randn(count, len(patterns), generator=generator)
-            return amounts.to(patterns.device) @ patterns
-
-        directions, layouts = [], []
-        for mean, kind in zip(self.mean, self.kind, strict=True):
-            weights = mean + mixtures(self.patterns[kind])  # (count, axes)
+    def samples(self, count: int, seeds: list[int]) -> Expected:
+        """`count` for each target in turn, from that target's seed."""
+        known, directions, layouts = self.known, [], []
+        axes, values = known["layouts"].shape
+        for target, seed in enumerate(seeds):
+            normal = np.random.default_rng(seed).standard_normal((count, axes + values), np.float32)
+            amounts = torch.from_numpy(normal).to(self.mean.device) * self.widening[target].sqrt()
+            weights = self.mean[target] + amounts[:, :axes] @ self.patterns[self.kind[target]]
             directions.append(F.normalize(weights @ known["features"]))
-            layouts.append(weights @ known["layouts"] + mixtures(known["unexplained"]))
+            layouts.append(weights @ known["layouts"] + amounts[:, axes:] @ known["unexplained"])
         return Expected(torch.cat(directions), torch.cat(layouts))
 
     def agreement(self) -> Tensor:
@@ -63,4 +66,5 @@ class Posterior:
         layouts, unexplained = self.known["layouts"], self.known["unexplained"]
         shared = locally((self.mean @ layouts).square())
         variance = (self.patterns @ layouts).square().sum(1) + unexplained.square().sum(0)
-        return shared / (shared + locally(variance)[self.kind]).clamp_min(1e-6)
+        own = self.widening[:, None, None] * locally(variance)[self.kind]
+        return shared / (shared + own).clamp_min(1e-6)
