@@ -13,8 +13,7 @@ from voxelsight_worker.process import ALLOCATOR
 BENCHMARKS = {
     "recording": "quality:recording",
     "simulated": "quality:simulated",
-    "agreement": "inversion:agreement",
-    "few-images": "inversion:few_images",
+    "agreement": "agreement:agreement",
     "miyawaki": "quality:miyawaki",
     "verdicts": "verdicts:verdicts",
     "intervals": "verdicts:intervals",
@@ -40,7 +39,6 @@ BENCHMARKS = {
     "crowd": "fairness:crowd",
     "imports": "imports:imports",
     "latency": "service:latency",
-    "forecast": "forecast:forecast",
     "overhead": "overhead:overhead",
     "transfer": "transfer:transfer",
     "interfaces": "interfaces:interfaces",

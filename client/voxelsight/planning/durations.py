@@ -1,6 +1,6 @@
 """Roughly how long each step of an experiment takes, on two 2 GHz cores without bf16.
 
-The constants are seconds, set from one run with `quick`. The benchmark `forecast` tries them.
+The constants are seconds, set from one run of every method with `quick` on a real recording.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Whether inversion knows how sure it is, and how it does with few images. On macaque V4."""
+"""Whether inversion knows how sure it is, on spike counts from macaque V4."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from benchmarks.direct import Direct
-from voxelsight.cli.display import report_lines
 from voxelsight.schemas.steps import Artifact
 from voxelsight_data.dataset import Dataset
 from voxelsight_models import Inversion
@@ -24,15 +23,11 @@ def _recording(direct: Direct, name: str) -> Artifact:
     )
 
 
-def _training_rows(dataset: Dataset) -> list[int]:
-    return [row for row, split in enumerate(dataset.trials.split) if split != "test"]
-
-
 def agreement(folder: Path) -> None:
     """Fitted to 800 training stimuli and tried on 200 more, with map cells sorted into fifths."""
     for name in ("201025", "190923"):
         dataset = Dataset.open(_recording(Direct(folder), name).path)
-        rows = _training_rows(dataset)[:1000]
+        rows = [row for row, split in enumerate(dataset.trials.split) if split != "test"][:1000]
         responses = dataset.responses[rows]
         images = dataset.images[np.array(dataset.trials.stimulus)[rows]]
         model = Inversion("quick").fit(responses[:800], images[:800], progress=False)
@@ -45,15 +40,3 @@ def agreement(folder: Path) -> None:
         fifth = torch.bucketize(maps, maps.quantile(torch.tensor([0.2, 0.4, 0.6, 0.8])))
         for label, values in (("agreement", maps), ("local r", local_r)):
             print(name, label, *(f"{values[fifth == own].mean():.2f}" for own in range(5)))
-
-
-def few_images(folder: Path) -> None:
-    """Every method on the first 100 and 300 training images. The others have extra photographs."""
-    direct, data = Direct(folder), Path(os.environ["VOXELSIGHT_TEST_DATA"])
-    dataset = _recording(direct, "201025")
-    photographs = [*sorted(data.glob("photos/*.zip")), data / "v4/images_190923.zip"]
-    extra = direct.step("import-images", files=photographs)
-    rows = _training_rows(Dataset.open(dataset.path))
-    for count in (100, 300):
-        report = direct.experiment(dataset, [extra], [], {"selection.train": rows[:count]})
-        print(f"{count} training images", *report_lines(report.summary.as_stored()), sep="\n")
